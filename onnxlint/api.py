@@ -14,7 +14,7 @@ from onnxlint.engine.jobs import IN_MEMORY_PATH, JobFactory
 from onnxlint.engine.options import Options
 from onnxlint.engine.run import Job
 from onnxlint.model.errors import ModelError
-from onnxlint.model.model import Model, from_bytes, open_model
+from onnxlint.model.model import Model, model_from_bytes, open_model
 from onnxlint.report import formats
 from onnxlint.report.finding import Finding
 from onnxlint.report.results import FileReport, Report
@@ -56,7 +56,10 @@ class Result:
 
     @property
     def ok(self) -> bool:
-        """Whether no finding is left. For a conversion, whether it is within the tolerance."""
+        """Whether no unfixed finding is left; for `convert`, whether the conversion succeeded.
+
+        A conversion fails, for example, if its outputs are not within the tolerance.
+        """
         if self._report.conversion:
             return not self._report.conversion.failure
         return all(finding.fixed for finding in self.findings)
@@ -71,7 +74,7 @@ class Result:
 
     @property
     def measured(self) -> Mapping[str, Any] | None:
-        """The output errors found by running the model, as the JSON report's `measured`; None if it was not run."""
+        """The JSON report's `measured` object, with the model's output errors; None if they were not measured."""
         return self._report.measured.to_json_dict() if self._report.measured else None
 
     @property
@@ -80,7 +83,7 @@ class Result:
         return self._report.changes.to_json_dict() if self._report.changes else None
 
     def __bool__(self) -> bool:
-        """The same as `ok`, so that `assert check(model)` can fail."""
+        """Return `ok`, so that `assert check(model)` fails if a finding is left."""
         return self.ok
 
     def __str__(self) -> str:
@@ -243,7 +246,7 @@ def _make_common_options(
     provider: str | None,
     custom_ops: Any,
 ) -> Options:
-    """The options for the arguments that `check`, `fix` and `convert` all take."""
+    """Build an `Options` from the arguments that `check`, `fix` and `convert` all take."""
 
     return Options(
         select=None if select is None else _as_list(select),
@@ -266,7 +269,10 @@ def _as_list(names: Any) -> list[Any]:
 
 
 def _with_comparison_options(options: Options, measure: bool, reference: Any, against: Any) -> Options:
-    """A copy of the options with `measure`, `reference` and `against` set. Models in memory are serialised."""
+    """Return a copy of the options with `reference` and `against` set, and `measure` turned on if asked.
+
+    Models in memory are serialised.
+    """
     if reference is not None:
         reference = os.fsdecode(reference) if isinstance(reference, str | os.PathLike) else _serialize_model(reference)
     if against is not None and not isinstance(against, str | os.PathLike):
@@ -320,7 +326,7 @@ def _open_path_or_in_memory_model(model: ModelLike) -> Iterator[tuple[Model, str
                 with open_model(name) as opened:
                     yield opened, name
             else:
-                yield from_bytes(_serialize_model(model)), name
+                yield model_from_bytes(_serialize_model(model)), name
     except ModelError as error:
         raise ModelError(f"{name}: {error}") from None
 

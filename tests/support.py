@@ -15,7 +15,7 @@ import onnxruntime
 from onnxlint import cli
 from onnxlint.analysis.typecheck.checker import typecheck
 from onnxlint.ir.build import build_program
-from onnxlint.model.model import from_bytes
+from onnxlint.model.model import model_from_bytes
 
 ROOT = Path(__file__).resolve().parent.parent
 COMMAND = [sys.executable, "-m", "onnxlint"]
@@ -42,7 +42,7 @@ def half(number):
 
 
 def typing_of(proto):
-    return typecheck(build_program(from_bytes(proto.SerializeToString())))
+    return typecheck(build_program(model_from_bytes(proto.SerializeToString())))
 
 
 def write(path, proto):

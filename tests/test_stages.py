@@ -4,7 +4,7 @@ import pytest
 
 from onnxlint.analysis.typecheck.checker import typecheck
 from onnxlint.ir.build import build_program
-from onnxlint.model.model import from_bytes
+from onnxlint.model.model import model_from_bytes
 from onnxlint.repair.fixer import repair_model
 from onnxlint.repair.rounds import FixOptions
 from onnxlint.rules.passes import ModelChecker
@@ -21,7 +21,7 @@ def structure(program):
 @pytest.mark.parametrize("name", graphs.TEMPLATES)
 def test_one_program_can_be_checked_twice(name):
     for seed in range(10):
-        program = build_program(from_bytes(trial(name, seed)[1].SerializeToString()))
+        program = build_program(model_from_bytes(trial(name, seed)[1].SerializeToString()))
         first, second = typecheck(program), typecheck(program)
         assert first.types.table == second.types.table
         assert [conflict.site for conflict in first.conflicts] == [conflict.site for conflict in second.conflicts]
@@ -31,7 +31,7 @@ def test_one_program_can_be_checked_twice(name):
 def test_one_lint_can_be_repaired_twice(name):
     policy, repaired = FixOptions(ModelChecker(frozenset()), unsafe=True), 0
     for seed in range(5):
-        result = policy.checker.lint_and_run(from_bytes(trial(name, seed)[1].SerializeToString()))
+        result = policy.checker.lint_and_run(model_from_bytes(trial(name, seed)[1].SerializeToString()))
         before = structure(result.typing.program), dict(result.typing.types.table)
         if result.problems:
             first, second = (repair_model(result, policy).lint.model.proto for _ in range(2))

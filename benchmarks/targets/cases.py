@@ -26,7 +26,7 @@ def cases(tests: list[Any], newest_opsets: dict[str, int]) -> Iterator[Case]:
         node = test.model.graph.node[0]
         opset = next(entry.version for entry in test.model.opset_import if entry.domain == node.domain)
         opset = min(opset, newest_opsets.get(node.domain, 0))
-        if (signature := signatures.find(node.domain, node.op_type, opset)) is None:
+        if (signature := signatures.find_signature(node.domain, node.op_type, opset)) is None:
             continue
         for label, types in _retypings(test.model, signature):
             model = samples.retyped(test.model, types, opset)

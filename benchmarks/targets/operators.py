@@ -15,7 +15,7 @@ from onnxlint.analysis.targets.decisions import NodePlacement
 from onnxlint.analysis.targets.placement import ModelPlacement, place_model
 from onnxlint.analysis.typecheck.checker import typecheck
 from onnxlint.ir.build import build_program
-from onnxlint.model.model import from_bytes
+from onnxlint.model.model import model_from_bytes
 from scripts.targets.oracle import Oracle
 from scripts.targets.samples import operator_tests
 
@@ -45,7 +45,7 @@ class Comparison(NamedTuple):
 
 
 def placement_of(model: onnx.ModelProto, target: str) -> ModelPlacement:
-    return place_model(typecheck(build_program(from_bytes(model.SerializeToString()))), registry.load(target))
+    return place_model(typecheck(build_program(model_from_bytes(model.SerializeToString()))), registry.load(target))
 
 
 def worst(placement: ModelPlacement) -> NodePlacement:

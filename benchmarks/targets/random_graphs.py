@@ -19,12 +19,12 @@ from onnx.reference.op_run import OpRun
 
 from onnxlint.analysis.targets.registry import NAMES
 from onnxlint.model.dtypes import CODES, INT_RANGES
-from onnxlint.model.model import from_bytes
+from onnxlint.model.model import model_from_bytes
 from onnxlint.ops import signatures
 from onnxlint.precision.solver import SolverOptions
 from onnxlint.repair.rounds import FixOptions, apply_fixes
 from onnxlint.repair.safety import FixSafety
-from onnxlint.repair.verify import count_refused_and_problem_nodes
+from onnxlint.repair.verify import count_target_refusals_and_problems
 from onnxlint.rules.base import RuleOptions
 from onnxlint.rules.passes import PASSES, ModelChecker
 from onnxlint.rules.registry import TARGET_RULES
@@ -102,7 +102,7 @@ def _declared(name: str, type_: str, shape: str = "[2, 2]") -> str:
 
 
 def _takes(template: str, type_: str) -> bool:
-    signature = signatures.find("", template.partition("(")[0].partition("<")[0], _OPSET)
+    signature = signatures.find_signature("", template.partition("(")[0].partition("<")[0], _OPSET)
     if signature is None or signature.op in ("If", "Loop", "Where"):
         return True
     return type_ in signature.allowed[signature.inputs[0].variable]
@@ -181,10 +181,10 @@ def _fixed(source: bytes, targets: tuple[str, ...]) -> tuple[bytes | None, bool]
 
     (moving,) = (each for each in PASSES if each.rules == TARGET_RULES)
     options = FixOptions(ModelChecker(TARGET_RULES, RuleOptions(targets=targets)), pass_=moving)
-    before = options.lint_repaired_model(from_bytes(source))
+    before = options.lint_repaired_model(model_from_bytes(source))
     after = apply_fixes(before, FixSafety(before), options, set(), SolverOptions())
     content = after.lint.model.proto.SerializeToString() if after.applied else None
-    return content, count_refused_and_problem_nodes(after.lint) < count_refused_and_problem_nodes(before)
+    return content, count_target_refusals_and_problems(after.lint) < count_target_refusals_and_problems(before)
 
 
 def outcome_of(seed: int) -> tuple[Outcome, Graph]:

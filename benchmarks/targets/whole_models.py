@@ -17,7 +17,7 @@ from onnxlint.analysis.targets.decisions import NodePlacement
 from onnxlint.analysis.targets.placement import ModelPlacement
 from onnxlint.analysis.typecheck.checker import typecheck
 from onnxlint.ir.build import build_program
-from onnxlint.model.model import from_bytes
+from onnxlint.model.model import model_from_bytes
 from onnxlint.model.walk import subgraphs
 from scripts.targets.oracle import Answer, Oracle
 
@@ -49,7 +49,7 @@ def real_places(answer: Answer) -> set[tuple[str, str, bool]]:
 def misplaced(model: onnx.ModelProto, placement: ModelPlacement, answer: Answer) -> tuple[int, list[str]]:
     """How many nodes were compared, and a line for each that is elsewhere than said."""
     said = {(node.name, node.op): decision.where for node, decision in placement.decisions.items()}
-    own = {(node.name, node.op) for node in build_program(from_bytes(model.SerializeToString())).nodes()}
+    own = {(node.name, node.op) for node in build_program(model_from_bytes(model.SerializeToString())).nodes()}
     compared = sorted(place for place in real_places(answer) if place[:2] in own)
     node_placements = ((name, op, on_cpu, said.get((name, op), NodePlacement.NATIVE)) for name, op, on_cpu in compared)
     wrong = [
@@ -89,7 +89,7 @@ def main() -> int:
     parser.add_argument("--oracles", type=Path, help="the folder that scripts/targets/setup.sh filled")
     arguments = parser.parse_args()
     paths = [found for path in arguments.paths for found in (sorted(path.rglob("*.onnx")) if path.is_dir() else [path])]
-    if ill_typed := [path for path in paths if typecheck(build_program(from_bytes(path.read_bytes()))).conflicts]:
+    if ill_typed := [path for path in paths if typecheck(build_program(model_from_bytes(path.read_bytes()))).conflicts]:
         print(f"Left out, since their types conflict: {', '.join(path.name for path in ill_typed)}")
     paths = [path for path in paths if path not in ill_typed]
     with Oracle(arguments.target, arguments.oracles) as oracle:

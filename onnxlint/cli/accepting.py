@@ -34,7 +34,7 @@ def write_baseline(baseline: Baseline, files: list[FileReport], settings: Settin
 
 
 def accept_warnings(files: list[FileReport], settings: Settings) -> list[FileReport]:
-    """Write each model's warnings to its baseline of accepted findings, and return the reports without them."""
+    """Add each model's unfixed warnings to its baseline file, and return the reports without any warnings."""
     count, baselines = 0, [settings.baseline_for_accept(os.path.join(os.curdir, ""))]
     for file in files:
         warnings = [finding for finding in file.unfixed_findings if finding.severity == "warning"]
@@ -45,7 +45,7 @@ def accept_warnings(files: list[FileReport], settings: Settings) -> list[FileRep
     for baseline in edited:
         baseline.write()
     if not settings.arguments.quiet:
-        paths = shlex.join(_path_as_shell_argument(os.path.relpath(baseline.path)) for baseline in edited)
+        paths = shlex.join(_path_as_user_would_type_it(os.path.relpath(baseline.path)) for baseline in edited)
         console.print_notice(
             f"accepted {count_with_noun(count, 'warning')}" + (f"; commit that too: git add {paths}" if paths else "")
         )
@@ -70,7 +70,8 @@ def _without_findings_of_severities(file: FileReport, levels: tuple[str, ...]) -
 def suggest_accept_command(files: list[FileReport], settings: Settings) -> str | None:
     """Return the shell command that would add this run's warnings to the baseline of accepted findings.
 
-    None if there are no warnings, or if the run does not review a change, as one with `--against` does.
+    None if there are no warnings, if the run fixes or converts, or if baselines are turned off. Also None unless the
+    run compares models: it has `--against`, or a finding such as `reference-mismatch`.
     """
     arguments = settings.arguments
     warned = [file for file in files if any(finding.severity == "warning" for finding in file.unfixed_findings)]
@@ -87,7 +88,7 @@ def suggest_accept_command(files: list[FileReport], settings: Settings) -> str |
             words + ["--changed"] * arguments.changed,
             [] if settings.committing and arguments.changed else arguments.paths,
         )
-    return f"{settings.options.program} {shlex.join([*words, '--accept', *map(_path_as_shell_argument, paths)])}"
+    return f"{settings.options.program} {shlex.join([*words, '--accept', *map(_path_as_user_would_type_it, paths)])}"
 
 
 def _flags_for_accept_command(arguments: Namespace) -> list[str]:
@@ -97,15 +98,15 @@ def _flags_for_accept_command(arguments: Namespace) -> list[str]:
         given = getattr(arguments, name)
         for value in () if given is None else given if name in _LIST_FLAGS else [given]:
             flags.append(
-                f"--{name.replace('_', '-')}={_path_as_shell_argument(value) if name in _PATH_FLAGS else value}"
+                f"--{name.replace('_', '-')}={_path_as_user_would_type_it(value) if name in _PATH_FLAGS else value}"
             )
     return flags
 
 
-def _path_as_shell_argument(path: str) -> str:
-    """A path as the user would type it: from their own folder, and not starting with a dash.
+def _path_as_user_would_type_it(path: str) -> str:
+    """Return a path as the user would type it: relative to their own folder, and with no leading dash.
 
-    A hook runs at the repository's root, and git tells it if the user is somewhere else.
+    It is not quoted. A git hook runs at the repository's root, and `GIT_PREFIX` gives the user's folder.
     """
     if os.environ.get("GIT_PREFIX") and not os.path.isabs(path):
         path = os.path.relpath(path, os.environ["GIT_PREFIX"])

@@ -48,16 +48,17 @@ def run() -> int:
         report, status, markdown = Report([]), 2, f"## onnxlint\n\n**error:** {escape_with_code_spans(str(error))}\n"
     _append_to_file_named_by_env("GITHUB_STEP_SUMMARY", _truncate_job_summary(markdown))
     _append_to_file_named_by_env(
-        "GITHUB_OUTPUT", "".join(f"{name}={count}\n" for name, count in _action_outputs(report, status).items())
+        "GITHUB_OUTPUT", "".join(f"{name}={count}\n" for name, count in _github_step_outputs(report, status).items())
     )
     return status
 
 
 @contextlib.contextmanager
 def _git_trusts_any_checkout() -> Iterator[None]:
-    """Within this context, let git read a checkout that another user owns, as happens in a container job.
+    """Let git read a checkout that another user owns, as happens in a container job.
 
-    It uses a temporary global config, since git reads `safe.directory` only from a global file.
+    It uses a temporary global config, since git reads `safe.directory` only from a global file. On exit the file is
+    removed, but `GIT_CONFIG_GLOBAL` is not restored.
     """
     user_folder = os.environ.get("XDG_CONFIG_HOME") or "~/.config"
     own = os.environ.get("GIT_CONFIG_GLOBAL")
@@ -113,7 +114,7 @@ def _parse_paths_input(listed: str) -> list[str]:
     return paths
 
 
-def _action_outputs(report: Report, status: int) -> dict[str, int]:
+def _github_step_outputs(report: Report, status: int) -> dict[str, int]:
     levels = [finding.severity for _, finding in report.unfixed_findings()]
     return {
         "findings": len(levels),

@@ -13,11 +13,13 @@ from onnxlint.report.results import FileReport
 _SERIAL_SECONDS = 0.1  # about what it costs to start workers
 
 
-def run_all_tasks(tasks: list[Task], jobs: int | None, bar: ProgressBar) -> list[FileReport]:
+def process_all_models(tasks: list[Task], jobs: int | None, bar: ProgressBar) -> list[FileReport]:
     """Check, fix or convert each model, and return the reports in order. Slow runs use several processes."""
     reports = {}
     try:
-        for report in _run_task_groups(_group_tasks_by_source_model(tasks), jobs or _available_core_count(), bar):
+        for report in _process_model_groups(
+            _group_models_sharing_a_source(tasks), jobs or _available_core_count(), bar
+        ):
             reports[report.path] = report
             bar.show_files_done(len(reports), len(tasks))
     finally:
@@ -29,11 +31,11 @@ def _available_core_count() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
-def _group_tasks_by_source_model(tasks: list[Task]) -> list[list[Task]]:
-    """Group the tasks that have to run in one process, one after another.
+def _group_models_sharing_a_source(tasks: list[Task]) -> list[list[Task]]:
+    """Split the (model path, settings) pairs into groups that each have to run in one process, in order.
 
-    Models made from one source model, such as its fp16 and int8 copies, form a group, so that the source runs only
-    once. So do two paths to one file, which must not be fixed at the same time.
+    A source model and the models made from it, such as its fp16 and int8 copies, form a group, so that the source runs
+    only once. Two paths to one file also share a group, as it must not be fixed twice at the same time.
     """
     heads = {os.path.realpath(path): _realpath_of_reference_model(job) for path, job in tasks}
     families: dict[str, list[Task]] = {}
@@ -49,18 +51,19 @@ def _realpath_of_reference_model(job: Job) -> str | None:
     return os.path.realpath(reference) if isinstance(reference, str) else None
 
 
-def _run_task_groups(families: list[list[Task]], jobs: int, bar: ProgressBar) -> Iterator[FileReport]:
-    """Run the tasks, and yield the report of each.
+def _process_model_groups(families: list[list[Task]], jobs: int, bar: ProgressBar) -> Iterator[FileReport]:
+    """Check, fix or convert each model of each group, and yield its report.
 
-    They run in this process at first. Worker processes take over once the run is long enough to repay starting them.
+    The models are processed in this process at first. Worker processes take over once the run is long enough to repay
+    starting them.
     """
     started, is_first = time.monotonic(), True
     for index, family in enumerate(families):
         if jobs > 1 and len(families) - index > 1 and time.monotonic() - started > _SERIAL_SECONDS:
-            from onnxlint.cli.pool import run_in_parallel
+            from onnxlint.cli.pool import process_models_in_parallel
 
             free_last_model_memory()
-            yield from run_in_parallel(families[index:], jobs)
+            yield from process_models_in_parallel(families[index:], jobs)
             return
         for path, job in family:
             if not is_first:

@@ -8,17 +8,17 @@ from collections.abc import Callable, Sequence
 
 from onnxlint.cli import console
 from onnxlint.cli.arguments import parse_arguments
-from onnxlint.cli.batch import run_all_tasks
+from onnxlint.cli.batch import process_all_models
 from onnxlint.cli.console import install_termination_handlers
 from onnxlint.cli.destinations import (
     models_protected_from_fix,
-    refuse_overwriting_inputs,
+    refuse_overwriting_files_in_use,
     refuse_report_overwriting_model,
     with_fix_refused_error,
 )
 from onnxlint.cli.progress import ProgressBar
 from onnxlint.cli.settings import Settings
-from onnxlint.cli.tasks import deleted_model_names, select_tasks
+from onnxlint.cli.tasks import deleted_model_names, select_models_to_check
 from onnxlint.engine.files import free_last_model_memory
 from onnxlint.model.errors import ModelError
 from onnxlint.report import formats
@@ -81,12 +81,14 @@ def run(argv: Sequence[str]) -> int:
 def lint_paths(arguments: Namespace, warn: Callable[[str], None] = console.print_warning) -> tuple[Report, int]:
     """Check, fix or convert the models that the arguments name, and return the report and the exit status."""
     settings = Settings(arguments, warn)
-    tasks, validated, ignored = select_tasks(settings)
-    refuse_overwriting_inputs(arguments, tasks + validated, settings)
+    tasks, validated, ignored = select_models_to_check(settings)
+    refuse_overwriting_files_in_use(arguments, tasks + validated, settings)
     baseline = Baseline.read(arguments.write_baseline, may_be_missing=True) if arguments.write_baseline else None
     kept = models_protected_from_fix(tasks) if arguments.fix else {}
     tasks = [(path, job._replace(mode="check") if path in kept else job) for path, job in tasks]
-    files = run_all_tasks(tasks, arguments.jobs, ProgressBar(enabled=not arguments.quiet and not arguments.verbose))
+    files = process_all_models(
+        tasks, arguments.jobs, ProgressBar(enabled=not arguments.quiet and not arguments.verbose)
+    )
     files = [with_fix_refused_error(file, kept.get(file.path), unsafe=arguments.unsafe_fixes) for file in files]
     for message in settings.empty_selection_warnings(files):
         warn(message)
@@ -117,7 +119,8 @@ def lint_paths(arguments: Namespace, warn: Callable[[str], None] = console.print
 def print_report(arguments: Namespace, report: Report) -> None:
     """Write the report to stdout or to `--output-file`.
 
-    Errors and summaries go to stderr if the report is in a file, or if its format does not show them.
+    File errors, `--summary` and `--statistics` go to stderr if the format does not show them. With `--output-file` or
+    `--diff` they always do, along with the closing summary.
     """
     for_people = arguments.output_format in formats.TERMINAL_FORMATS
     errors = [f"error: {file.path}: {file.error}" for file in report.files if file.error]

@@ -15,7 +15,7 @@ from onnxlint.repository.errors import SettingsError
 
 
 def wants_color(choice: str, *, to_file: bool) -> bool:
-    """Whether to use colours, by `--color`, the environment and the terminal."""
+    """Whether to use colours: as `--color` says, or for `auto`, only on a terminal and without `NO_COLOR`."""
     if choice != "auto":
         return choice == "always"
     if to_file or os.environ.get("NO_COLOR") or os.environ.get("TERM") == "dumb":

@@ -10,7 +10,7 @@ from onnxlint.cli.settings import Settings
 from onnxlint.engine.run import Job, Task
 from onnxlint.model.model import data_file_paths
 from onnxlint.model.paths import same_file
-from onnxlint.model.sample_names import sample_paths_beside
+from onnxlint.model.sample_names import sample_paths_of_model
 from onnxlint.report.results import FileReport
 from onnxlint.repository.baseline import baseline_path
 from onnxlint.repository.errors import SettingsError
@@ -25,8 +25,8 @@ def refuse_report_overwriting_model(flag: str, path: str | None, models: Sequenc
         raise SettingsError(f"{flag} would overwrite {path}, which is a model or its data; --fix-to writes a model")
 
 
-def refuse_overwriting_inputs(arguments: Namespace, tasks: Sequence[Task], settings: Settings) -> None:
-    """Raises `SettingsError` if a flag would replace a file that the run reads."""
+def refuse_overwriting_files_in_use(arguments: Namespace, tasks: Sequence[Task], settings: Settings) -> None:
+    """Raise `SettingsError` if an output flag names a file that the run reads, or that another flag writes."""
     reports = {"--output-file": arguments.output_file, "--write-baseline": arguments.write_baseline}
     reports["the input `sarif-file`"] = arguments.sarif_file
     written = {"--fix-to": arguments.fix_to, **reports}
@@ -37,7 +37,7 @@ def refuse_overwriting_inputs(arguments: Namespace, tasks: Sequence[Task], setti
         refuse_report_overwriting_model(flag, path, [model for model, _ in tasks])
     for flag, path in written.items():
         roles = (
-            (role for task in tasks for role in _ways_task_reads_file(path, task, settings))
+            (role for task in tasks for role in _roles_in_which_file_is_read(path, task, settings))
             if _is_existing_file(path)
             else ()
         )
@@ -56,8 +56,8 @@ def _is_existing_file(path: str | None) -> bool:
     return path is not None and os.path.isfile(path)
 
 
-def _ways_task_reads_file(path: str, task: Task, settings: Settings) -> Iterator[str]:
-    """Yield a phrase for each way in which a task reads this file, such as "a sample" or "the config"."""
+def _roles_in_which_file_is_read(path: str, task: Task, settings: Settings) -> Iterator[str]:
+    """Yield each role, such as "a sample" or "the config", in which checking one model reads this file."""
     model, job = task
     config, request = settings.config_for_model(model), job.options.measure
     if job.convert and _is_model_or_its_data(model, path):
@@ -70,7 +70,7 @@ def _ways_task_reads_file(path: str, task: Task, settings: Settings) -> Iterator
         samples = [source for source in request.inputs if isinstance(source, str)]
         if any(
             _sample_includes_file(sample, path)
-            for sample in samples or [s for owner in owners for s in sample_paths_beside(owner)]
+            for sample in samples or [s for owner in owners for s in sample_paths_of_model(owner)]
         ):
             yield "a sample"
     if same_file(config.path, path):
@@ -125,6 +125,9 @@ def models_protected_from_fix(tasks: Sequence[Task]) -> dict[str, str]:
 
 
 def with_fix_refused_error(file: FileReport, reason: str | None, *, unsafe: bool) -> FileReport:
-    """Return the report with `reason` as its error, if `--fix` had to skip this model though it had a fix."""
+    """Return the file's report with `reason` as its error, if it has a fix that `--fix` would have applied.
+
+    `reason` says why the model must not be replaced. If it is None, the report is returned unchanged.
+    """
     has_fix = any(finding.fix == "safe" or (unsafe and finding.fix) for finding in file.findings)
     return file._replace(error=reason) if reason and has_fix else file

@@ -36,7 +36,10 @@ def _read_github_event() -> dict[str, Any]:
 
 
 def _base_of_pull_request(root: str, request: dict[str, Any]) -> str:
-    """The commit that a pull request is merged onto, which may be later than the event's `base.sha`."""
+    """Return the commit to compare a pull request with, which may differ from the event's `base.sha`.
+
+    It is HEAD's first parent if HEAD is GitHub's merge commit, and otherwise the merge base with `base.sha`.
+    """
     # A shallow clone hides the parents from every other command.
     header = git.run_for_text(root, "cat-file", "commit", "HEAD").partition("\n\n")[0]
     parents = [line.removeprefix("parent ") for line in header.splitlines() if line.startswith("parent ")]
@@ -49,8 +52,8 @@ def _base_of_pull_request(root: str, request: dict[str, Any]) -> str:
 def _base_of_push(root: str, event: dict[str, Any]) -> str:
     """Return the commit that the branch was at before a push.
 
-    A branch's first push has no such commit, and a force push may have lost it. The merge base with the default branch
-    is then returned.
+    A branch's first push has no such commit, and a force push may have lost it. The result is then the merge base with
+    the default branch, or `NO_COMMIT` if the push is to that branch or there is no merge base.
     """
     if event["before"].strip("0") and (before := remote.find_or_fetch_commit(root, event["before"])):
         return before

@@ -21,41 +21,50 @@ _CLEAN_UP_SECONDS = 2.0
 _work_lock = threading.Lock()
 
 
-def run_in_parallel(families: list[list[Task]], jobs: int) -> Iterator[FileReport]:
-    """Run the tasks in worker processes, and yield their reports. Each group of tasks stays in one worker."""
+def process_models_in_parallel(families: list[list[Task]], jobs: int) -> Iterator[FileReport]:
+    """Check, fix or convert the models in worker processes, and yield their reports.
+
+    Each group of related models in `families` stays in one worker.
+    """
     workers, folder, done = min(jobs, len(families), _MAX_WORKERS), os.getcwd(), 0
-    with _chdir_out_of_repository():
+    with _chdir_to_onnxlint_folder():
         pool = ProcessPoolExecutor(workers, initializer=_initialize_worker, initargs=(folder,))
     try:
-        for future in _submit_in_batches(pool, families, workers):
+        for future in _submit_models_in_batches(pool, families, workers):
             for report in future.result():
                 done += 1
                 yield report
     except BrokenExecutor:
         error = "has no result, since a worker process died; run again with --jobs 1"
-        yield from (FileReport(path, error=error) for path, _ in _flatten_task_groups(families)[done:])
+        yield from (FileReport(path, error=error) for path, _ in _flatten_model_groups(families)[done:])
     finally:
         pool.shutdown(cancel_futures=True)
 
 
-def _chdir_out_of_repository() -> "chdir[str]":
-    """A context that changes to onnxlint's own folder, since a new worker imports from the folder that it starts in."""
+def _chdir_to_onnxlint_folder() -> "chdir[str]":
+    """Return a context manager that changes to onnxlint's own folder, for starting worker processes.
+
+    A new worker imports from the folder that it starts in, which must not be the repository being checked.
+    """
     return chdir(os.path.dirname(__file__))
 
 
-def _submit_in_batches(
+def _submit_models_in_batches(
     pool: ProcessPoolExecutor, families: list[list[Task]], workers: int
 ) -> list[Future[list[FileReport]]]:
-    """Hand the tasks to the pool. `map` is avoided, as its cancelling makes Python 3.11 print a traceback."""
+    """Submit the groups of models to the process pool, a few groups per batch, and return the futures.
+
+    `map` is avoided, as its cancelling makes Python 3.11 print a traceback.
+    """
     size = max(1, min(_MAX_FAMILIES_PER_BATCH, len(families) // (_MAX_FAMILIES_PER_BATCH * workers)))
-    with _chdir_out_of_repository():  # workers start on demand
+    with _chdir_to_onnxlint_folder():  # workers start on demand
         return [
-            pool.submit(_run_tasks_in_worker, _flatten_task_groups(families[start : start + size]))
+            pool.submit(_process_models_in_worker, _flatten_model_groups(families[start : start + size]))
             for start in range(0, len(families), size)
         ]
 
 
-def _flatten_task_groups(families: list[list[Task]]) -> list[Task]:
+def _flatten_model_groups(families: list[list[Task]]) -> list[Task]:
     return [task for family in families for task in family]
 
 
@@ -72,7 +81,10 @@ def _initialize_worker(folder: str) -> None:
 
 
 def _exit_when_parent_exits() -> None:
-    """Have a worker end when its parent does. Otherwise it would hold a killed parent's stdout open for ever."""
+    """Wait until the parent process has ended, and then end this worker process.
+
+    Otherwise the worker would hold a killed parent's stdout open for ever.
+    """
     parent = multiprocessing.parent_process()
     assert parent is not None
     parent.join()
@@ -81,7 +93,7 @@ def _exit_when_parent_exits() -> None:
     os._exit(1)
 
 
-def _run_tasks_in_worker(tasks: list[Task]) -> list[FileReport]:
+def _process_models_in_worker(tasks: list[Task]) -> list[FileReport]:
     reports = []
     try:
         with _work_lock:

@@ -18,11 +18,11 @@ class ProgressBar:
     def show_files_done(self, done: int, total: int) -> None:
         """Show how many files are done."""
         if total > 1:
-            self._draw(done / total, f"{done}/{total} models")
+            self._redraw_bar_if_due(done / total, f"{done}/{total} models")
 
     def show_bytes_written(self, done: int, total: int) -> None:
         """Show how many bytes have been written."""
-        self._draw(done / total, f"writing {done >> 20}/{total >> 20} MiB")
+        self._redraw_bar_if_due(done / total, f"writing {done >> 20}/{total >> 20} MiB")
 
     def show_model_run_started(self, step: str, runs: int) -> None:
         """Advance the bar as another run of the model starts.
@@ -30,9 +30,9 @@ class ProgressBar:
         The number of runs is not known ahead, so each fills a fixed share of the bar's empty part.
         """
         self._due = 0  # the run that starts now may be a long one
-        self._draw(1 - _LEFT_AFTER_RUN**runs, f"{step}, run {runs}")
+        self._redraw_bar_if_due(1 - _LEFT_AFTER_RUN**runs, f"{step}, run {runs}")
 
-    def _draw(self, share: float, label: str) -> None:
+    def _redraw_bar_if_due(self, share: float, label: str) -> None:
         if self.enabled and time.monotonic() >= self._due:
             self._due = time.monotonic() + _INTERVAL
             line = f"[{'#' * round(share * _WIDTH):{_WIDTH}}] {label}"

@@ -76,7 +76,7 @@ def _onnxlint_shell_command() -> str:
     return shlex.quote(os.path.join(folder, name)) if is_off_path else "onnxlint"
 
 
-def _hook_commits_if_against_head(arguments: Namespace) -> "CommitRange | None":
+def _hook_commit_range_if_against_head(arguments: Namespace) -> "CommitRange | None":
     """Return the range of commits that pre-commit asks to check, if `--against` is HEAD; otherwise None.
 
     `--against HEAD` then means the commit before that range.
@@ -92,7 +92,7 @@ class Settings:
     """The flags and the config files of one run of the command."""
 
     def __init__(self, arguments: Namespace, warn: Callable[[str], None]) -> None:
-        self.commits = _hook_commits_if_against_head(arguments)
+        self.commits = _hook_commit_range_if_against_head(arguments)
         self.against: str | None = self.commits.start if self.commits else arguments.against
         self.arguments, self.options = arguments, _options_from_arguments(arguments, self.against)
         self.jobs = JobFactory(self.options, lambda option: f"--{option}")
@@ -154,7 +154,10 @@ class Settings:
         return None if against is None or isinstance(against.source, str | bytes) else against.source
 
     def causes_failing_exit(self, file: FileReport) -> bool:
-        """Whether a file's result makes the command exit with 1."""
+        """Whether a file has an unfixed finding at the `fail-on` level or above, so that the run should fail.
+
+        For `--convert` with `--fix-to`, it is instead whether no converted model was written.
+        """
         if file.conversion and self.arguments.fix_to:  # only a model that is within the tolerance is written
             return not file.written_to
         level = self.arguments.fail_on or self.config_for_model(file.path).fail_on
@@ -177,7 +180,10 @@ class Settings:
         return [f"{place} is empty, so no rule is checked; remove it to get the default rules" for place in places]
 
     def unused_config_warnings(self, files: list[FileReport]) -> Iterator[str]:
-        """A message for each `allow` entry, and each glob of a per-file setting, that has matched nothing."""
+        """Yield a warning for each `allow` entry, and each glob of a per-file setting, that matched nothing.
+
+        There is none if this run may have missed the models or rules that the entry or glob is for.
+        """
         groups: dict[Config, list[FileReport]] = {}
         for file in files:
             groups.setdefault(self.config_for_model(file.path), []).append(file)
@@ -210,7 +216,7 @@ class Settings:
         return (self.committing or self.arguments.changed) and (glob is None or any(sign in glob for sign in "*?["))
 
     def _searched_folders_cover_glob(self, glob: str, found: Config) -> bool:
-        """Whether this run has searched a folder that contains every path that the glob could match."""
+        """Whether the glob, read from its config's folder, lies within a folder that this run has fully searched."""
         target = os.path.join(found.folder, glob.lstrip("/"))
         folders = () if self._may_miss_glob_matches(glob) else filter(os.path.isdir, self.paths)
         return any(not relative_to(folder, target).startswith("../") for folder in folders)

@@ -19,15 +19,22 @@ _CURRENT_FOLDER = os.path.join(os.curdir, "")  # stands for a model in the curre
 
 
 class ModelsToCheck(NamedTuple):
-    """The (model, settings) tasks to run, those only built to validate a config, and the git-ignored count."""
+    """The models chosen for a run, each paired with its settings.
+
+    `tasks` holds those to check, and `validated` those whose settings were built only to validate a config. `ignored`
+    counts the models left out because git ignores them.
+    """
 
     tasks: list[Task]
     validated: list[Task]  # those under a config that was named or has changed; they are not run
     ignored: GitIgnoredCount
 
 
-def select_tasks(settings: Settings) -> ModelsToCheck:
-    """Find the models that the paths and `--changed` select, and pair each with its settings as a task."""
+def select_models_to_check(settings: Settings) -> ModelsToCheck:
+    """Find the models that the paths and `--changed` select, and pair each with its settings.
+
+    When measuring, the models derived from them, such as fp16 copies, are added, to be checked but never fixed.
+    """
     arguments = settings.arguments
     paths, affected = settings.paths, []
     configs = list(filter(is_config_file, paths))
@@ -43,7 +50,7 @@ def select_tasks(settings: Settings) -> ModelsToCheck:
         )
         paths = [path for path in paths if not change.is_staged_during_merge(path)]
         configs, affected = list(dict.fromkeys(configs + change.changed_configs())), change.affected_models()
-    validated = [task for config in configs for task in _tasks_to_validate_config(config, settings)]
+    validated = [task for config in configs for task in _validate_config_for_its_models(config, settings)]
     named, ignored = find_models((path for path in paths if path not in configs), console.print_notice)
     seen = set(map(os.path.abspath, named))
     found = named + [path for path in affected if os.path.abspath(path) not in seen]
@@ -71,11 +78,11 @@ def select_tasks(settings: Settings) -> ModelsToCheck:
     return ModelsToCheck(tasks, validated, ignored)
 
 
-def _tasks_to_validate_config(config: str, settings: Settings) -> list[Task]:
-    """Validate a config file by building a task for each model that it applies to, and return those tasks.
+def _validate_config_for_its_models(config: str, settings: Settings) -> list[Task]:
+    """Validate a config file by building the settings of each model that it applies to.
 
-    Building them raises the same `SettingsError` as checking the model would, as for a wrong key or a missing
-    reference.
+    Returns the (model path, settings) pairs. Building them raises the same `SettingsError` as checking the model would,
+    as for a wrong key or a missing reference.
     """
     if not same_file(
         settings.config_for_model(config).path, config

@@ -16,7 +16,7 @@ from onnxlint.rules.base import Evidence
 from onnxlint.rules.registry import RULES_ENABLED_BY_MEASURE
 
 if TYPE_CHECKING:
-    from onnxlint.analysis.interface.versions import PreviousVersion
+    from onnxlint.analysis.interface.versions import PreviousModelVersion
     from onnxlint.model.writer import ByteProgress
 
 
@@ -33,7 +33,10 @@ def garbage_collector_paused() -> Iterator[None]:
 
 
 def free_last_model_memory() -> None:
-    """Garbage-collect the last model's graph, all of which is still in the collector's youngest generation."""
+    """Garbage-collect the graph of the model that was just processed.
+
+    Only the collector's young generations are collected, since all of that graph is still in them.
+    """
     gc.collect(1)
 
 
@@ -135,7 +138,7 @@ def open_check_session(model: Model, job: Job, path: str) -> Iterator[CheckSessi
         yield run
 
 
-def _open_last_version(model: Model, job: Job, files: ExitStack) -> PreviousVersion:
+def _open_last_version(model: Model, job: Job, files: ExitStack) -> PreviousModelVersion:
     from onnxlint.repository.previous import open_previous_version, require_files_match_dvc
 
     assert job.against
@@ -169,7 +172,7 @@ def _with_source_model_evidence(evidence: Evidence, model: Model, job: Job, file
         found = source.build_source_model_evidence(variant, typing, evidence.previous, files)
         evidence = evidence._replace(source=found._replace(why_not_run=problem))
     if job.against and evidence.previous:
-        lost = source.find_former_source_model(variant, model, typing, job.against, evidence.previous, files)
+        lost = source.find_lost_source_model(variant, model, typing, job.against, evidence.previous, files)
         evidence = evidence._replace(lost_source=lost)
     return evidence
 

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from functools import cached_property
 from typing import TYPE_CHECKING
 
-from onnxlint.analysis.targets.registry import distinct_runtime_names, with_ceilings
+from onnxlint.analysis.targets.registry import distinct_runtime_names, targets_with_version_limits
 from onnxlint.engine.options import Options, OptionSpeller
 from onnxlint.engine.run import Job
 from onnxlint.model.paths import same_file
@@ -21,7 +21,7 @@ from onnxlint.rules.base import RuleOptions
 if TYPE_CHECKING:
     from onnxlint.analysis.interface.versions import SourceOutputDrift
     from onnxlint.evaluate.request import MeasureRequest
-    from onnxlint.repository.families import VariantPairer
+    from onnxlint.repository.families import SourceAndVariantFinder
     from onnxlint.repository.previous import PreviousVersionLocation
     from onnxlint.repository.revision import RevisionResolver
     from onnxlint.repository.source import SourceModelInfo
@@ -43,7 +43,7 @@ class JobFactory:
         self._extend_select, self._ignore = parse_rule_names(options.extend_select), parse_rule_names(options.ignore)
         self._expect = None if options.expect is None else parse_precision_name(options.expect)
         self._targets = parse_target_names(options.target)
-        self._against = None if options.against is None else _parse_against(options.against)
+        self._against = None if options.against is None else _parse_against_option(options.against)
         self.is_against_file = self._against is not None and not isinstance(self._against, str)
         self._revisions: RevisionResolver | None = None
         self._baselines: dict[str, Baseline] = {}
@@ -55,21 +55,23 @@ class JobFactory:
             if problem := why_libraries_or_provider_fail(options.custom_ops, options.provider):
                 raise SettingsError(problem)
         if not options.runtime:
-            self._raise_if_rules_selected(registry.RUNTIME_RULES, "loads the model", "runtime")
+            self._reject_rules_needing_option(registry.RUNTIME_RULES, "loads the model", "runtime")
         if not options.needs_measuring:
-            self._raise_if_rules_selected(registry.MEASURED_RULES | registry.DRIFT_RULES, "runs the model", "measure")
+            self._reject_rules_needing_option(
+                registry.MEASURED_RULES | registry.DRIFT_RULES, "runs the model", "measure"
+            )
         if not self._against:
             needs_history = (
                 registry.AGAINST_RULES - _VARIANT_RULES if options.needs_measuring else registry.AGAINST_RULES
             )
-            self._raise_if_rules_selected(needs_history | registry.DRIFT_RULES, "compares two versions", "against")
+            self._reject_rules_needing_option(needs_history | registry.DRIFT_RULES, "compares two versions", "against")
 
     @cached_property
-    def variant_pairer(self) -> "VariantPairer":
+    def variant_pairer(self) -> "SourceAndVariantFinder":
         """The helper that pairs each variant, such as an fp16 or int8 copy, with the model it was made from."""
-        from onnxlint.repository.families import VariantPairer
+        from onnxlint.repository.families import SourceAndVariantFinder
 
-        return VariantPairer(self._untracked)
+        return SourceAndVariantFinder(self._untracked)
 
     def validate_options_for_models(self, files: Sequence[str | None]) -> None:
         """Raise if the options do not suit these models, such as `--fix-to` with several. None stands for a model in
@@ -92,9 +94,9 @@ class JobFactory:
         """
         options = self.options
         if not (self._targets or config.has_targets):
-            self._raise_if_rules_selected(registry.TARGET_RULES, "checks for a target", "target")
+            self._reject_rules_needing_option(registry.TARGET_RULES, "checks for a target", "target")
         if not (self._expect or config.expect):
-            self._raise_if_rules_selected(registry.EXPECT_RULES, "checks for a precision", "expect")
+            self._reject_rules_needing_option(registry.EXPECT_RULES, "checks for a precision", "expect")
         skip_pointers = options.skip_pointers or config.skip_pointers
         variant = self._find_source_model_info(config, path, file) if options.needs_measuring or self._against else None
         request = self._make_measure_request(config, path, variant) if options.needs_measuring else None
@@ -107,7 +109,7 @@ class JobFactory:
             measure=_request_without_unfetched_files(request, path) if request and skip_pointers else request,
             custom_ops=tuple(map(os.path.abspath, options.custom_ops)),
             targets=distinct_runtime_names(targets),
-            versioned_targets=with_ceilings(targets),
+            versioned_targets=targets_with_version_limits(targets),
             expect=self._expect or config.value_for_path(config.expect, path),
         )
         entries = enumerate(config.allow)
@@ -135,9 +137,10 @@ class JobFactory:
         return file is not None and isinstance(self.options.reference, str) and same_file(file, self.options.reference)
 
     def _find_source_model_info(self, config: Config, path: str, file: str | None) -> "SourceModelInfo | None":
-        """Find out which model this one was made from; None if that does not apply.
+        """Look up the model that this one was made from. If none is found, the result's `source` is None.
 
-        The caller's `--reference` comes first, then the config, and then what the file's name implies.
+        The caller's `--reference` comes first, then the config, and then what the file's name implies. None is returned
+        if no source file is to be looked for, as during a conversion.
         """
         from onnxlint.repository.families import MissingSourceError
         from onnxlint.repository.source import SourceModelInfo
@@ -184,13 +187,13 @@ class JobFactory:
         )
 
     def _untracked_samples(self, *models: str | None) -> tuple[str, ...]:
-        """In a hook, the samples beside these models that the commit would leave behind."""
+        """The sample input files next to these models that git does not track. Empty outside a pre-commit hook."""
         if (untracked := self._untracked) is None:
             return ()
-        from onnxlint.model.sample_names import sample_paths_beside
+        from onnxlint.model.sample_names import sample_paths_of_model
         from onnxlint.model.sniff import DVC_SUFFIX
 
-        samples = (sample for model in models if model for sample in sample_paths_beside(model))
+        samples = (sample for model in models if model for sample in sample_paths_of_model(model))
         return tuple(sample for sample in samples if sample in untracked or sample + DVC_SUFFIX in untracked)
 
     def selected_rules(self, config: Config, path: str) -> frozenset[str]:
@@ -241,8 +244,8 @@ class JobFactory:
         except SettingsError:
             return None
 
-    def _commit_against(self, model: str) -> str | None:
-        """The commit that a model is compared with, if there is one."""
+    def _commit_to_compare_with(self, model: str) -> str | None:
+        """The git commit that `--against` names for this model; None if it names no commit."""
         if (against := self._locate_old_version_of_source(model)) is None:
             return None
         from onnxlint.repository.revision import Revision
@@ -260,7 +263,7 @@ class JobFactory:
             and exists_at_revision(against.source, against.name)
         )
 
-    def _raise_if_rules_selected(self, rules: frozenset[str], does: str, option: str) -> None:
+    def _reject_rules_needing_option(self, rules: frozenset[str], does: str, option: str) -> None:
         """Raise if the user has named one of these rules, which cannot run without `option`.
 
         A rule that did not run must not pass for a clean check.
@@ -270,7 +273,7 @@ class JobFactory:
             raise SettingsError(f"{min(idle)} {does}, so it needs {self._spell(option)}")
 
     def load_baseline(self, config: Config, model: str) -> Baseline | None:
-        """Load the baseline file of accepted findings that applies to a model, if any. Each is read once."""
+        """Load the baseline file of accepted findings that applies to a model, if any. Each file is read once."""
         options = self.options
         named = config.baseline if options.baseline is None else options.baseline
         if options.writes_baseline or named == "" or not (named or options.reads_default_baseline):
@@ -281,13 +284,13 @@ class JobFactory:
                 raise SettingsError(f"the commit would leave {DEFAULT_NAME} behind; run `git add` on it")
             self._baselines[key] = Baseline.read(path, may_be_missing=options.accepts or not named)
             if options.accepts:  # before the run, so that a change which is made again is recorded again
-                self._baselines[key].drop_merged_change_entries()
-            self._baselines[key].follow_renames(self._commit_against(model))
+                self._baselines[key].drop_change_entries_already_on_main()
+            self._baselines[key].follow_renames(self._commit_to_compare_with(model))
         return self._baselines[key]
 
 
-def _parse_against(against: "str | os.PathLike[str] | bytes") -> "PreviousVersionLocation | str":
-    """Interpret `--against` as a model to compare with, or else as a revision.
+def _parse_against_option(against: "str | os.PathLike[str] | bytes") -> "PreviousVersionLocation | str":
+    """Interpret the value of `--against` as a model to compare with, or else as a git revision.
 
     A revision wins over a file of the same name, since a pull request could add a file `HEAD`.
     """
@@ -309,11 +312,11 @@ def _request_without_unfetched_files(request: "MeasureRequest", path: str) -> "M
 
     Such samples and such a reference are listed in `unfetched`, and the reference is dropped.
     """
-    from onnxlint.model.sample_names import first_samples
+    from onnxlint.model.sample_names import first_model_sample_paths_found
     from onnxlint.model.sniff import why_unfetched
 
     references = [request.reference] if isinstance(request.reference, str) else []
-    samples = request.inputs or first_samples([path, *references], request.untracked)
+    samples = request.inputs or first_model_sample_paths_found([path, *references], request.untracked)
     unfetched = tuple(file for file in (*references, *samples) if isinstance(file, str) and why_unfetched(file))
     return request._replace(
         unfetched=unfetched, reference=None if request.reference in unfetched else request.reference

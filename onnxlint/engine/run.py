@@ -22,7 +22,7 @@ from onnxlint.rules.registry import DEFAULT_RULES
 if TYPE_CHECKING:
     from onnxlint.model.writer import ByteProgress
     from onnxlint.repair.fixer import RepairResult
-    from onnxlint.report.changes import VersionChanges
+    from onnxlint.report.changes import ModelVersionChanges
     from onnxlint.report.finding import Finding
     from onnxlint.report.measured import MeasurementReport
     from onnxlint.repository.baseline import BaselineEntry
@@ -104,9 +104,9 @@ class CheckSession:
     def _file_size_for_report(self, model: Model) -> int | None:
         if not (self.job.options.measure or self.job.against):  # nothing shows it
             return None
-        from onnxlint.analysis.interface.versions import file_size_with_data
+        from onnxlint.analysis.interface.versions import file_size_with_external_data
 
-        return file_size_with_data(model)
+        return file_size_with_external_data(model)
 
     def _status_of_each_check(self, result: LintResult, findings: list[Finding]) -> tuple[CheckStatus, ...]:
         """Whether each check passed, failed or was skipped.
@@ -155,12 +155,12 @@ class CheckSession:
 
         return precision_overview(result.typing, self.job.options.expect)
 
-    def _changes_since_last_version(self, result: LintResult) -> VersionChanges | None:
+    def _changes_since_last_version(self, result: LintResult) -> ModelVersionChanges | None:
         if result.evidence.previous is None:
             return None
-        from onnxlint.report.changes import summarize_changes
+        from onnxlint.report.changes import summarize_version_changes
 
-        return summarize_changes(result.evidence.previous, result)
+        return summarize_version_changes(result.evidence.previous, result)
 
     def _reported_findings(self, result: LintResult) -> dict[ProblemKey, Finding]:
         if not result.problems:
@@ -172,12 +172,16 @@ class CheckSession:
         return {p.key: finding_from_problem(p, result.typing, safety) for p in result.problems if self._is_reported(p)}
 
     def _is_reported(self, problem: Problem) -> bool:
-        return not self._is_allowed_or_unselected(problem) and not self._is_in_baseline(problem)
+        return not self._is_ignored_by_user(problem) and not self._is_in_baseline(problem)
 
     def _is_ignored_and_not_in_baseline(self, problem: Problem) -> bool:
-        return self._is_allowed_or_unselected(problem) and not self._is_in_baseline(problem)
+        return self._is_ignored_by_user(problem) and not self._is_in_baseline(problem)
 
-    def _is_allowed_or_unselected(self, problem: Problem) -> bool:
+    def _is_ignored_by_user(self, problem: Problem) -> bool:
+        """Whether an `allow` entry of the config covers the problem, or its rule is not selected.
+
+        The matching entries are recorded as used.
+        """
         node = problem.diagnostic.node
         name = node.name if node else None
         used = {
@@ -212,8 +216,9 @@ class CheckSession:
         return self._known.is_in_baseline(problem)
 
     def repair(self) -> tuple[LintResult | None, FileReport]:
-        """Repair the model in memory. Return its new lint result, or None if nothing was fixed, and the report after
-        the repair.
+        """Repair the model in memory, and return (new lint result, report after the repair).
+
+        The lint result is None if nothing was fixed.
         """
         if not any(finding.fix for finding in self.findings.values()):
             return None, self.report
@@ -240,7 +245,10 @@ class CheckSession:
         )
 
     def _findings_after_repair(self, repairs: RepairResult) -> Iterator[Finding]:
-        """The findings after a repair. A fixed one is described as it was when its fix was made."""
+        """Yield the findings for the report after a repair: those that remain, and those marked as fixed.
+
+        A fixed one is described as it was when its fix was made.
+        """
         from dataclasses import replace
 
         fixed: dict[ProblemKey, Finding] = {}

@@ -37,5 +37,5 @@ class InputCase(NamedTuple):
 
     @property
     def input_kind(self) -> GeneratedInputKind:
-        """The kind of generated input that the case is. A sample counts as ordinary."""
+        """The kind of inputs that the case holds, such as large or long. A user's sample counts as ordinary."""
         return self.recipe.kind if self.recipe else GeneratedInputKind.ORDINARY

@@ -24,15 +24,21 @@ _MOST_TRIED_ALONE = 8  # each takes a run of the source
 _MOST_BYTES = 256 << 20  # of the constants that are put in, which are held in memory
 
 
-def find_culprits(evaluator: Evaluator, reference: ReferenceModel, exact: Baseline, gap: Verdict) -> Sequence[Value]:
-    """The model's constants with which its reference gives nearly the model's `exact` outputs, if there are such."""
+def find_constants_explaining_gap(
+    evaluator: Evaluator, reference: ReferenceModel, exact: Baseline, gap: Verdict
+) -> Sequence[Value]:
+    """Find the model's constants that cause `gap`, its output difference from the reference; empty if none do.
+
+    They count as the cause if the reference, when it is given them, comes much closer to `exact`, the model's unrounded
+    outputs.
+    """
     weights = reference.weight_matcher_for(evaluator.typing)
-    if weights.are_mostly_foreign:  # it is another model, and no single constant is to blame
+    if weights.are_most_weights_unlike_source:  # it is another model, and no single constant is to blame
         return ()
     replacements: dict[Value, dict[Value, TensorProto]] = {}
     room = _MOST_BYTES
     for value in weights.constants_with_relation(WeightRelation.RESCALED, WeightRelation.FOREIGN):
-        if found := weights.as_source_tensors(value, most_bytes=room):
+        if found := weights.replacements_for_source_tensors(value, most_bytes=room):
             replacements[value] = found
             room -= sum(tensor.ByteSize() for tensor in found.values())
 
@@ -53,12 +59,12 @@ def find_culprits(evaluator: Evaluator, reference: ReferenceModel, exact: Baseli
 
     suspects = list(replacements)
     if suspects and close_the_gap(suspects):
-        while len(suspects) > 1 and (half := next(filter(close_the_gap, _halves(suspects)), None)):
+        while len(suspects) > 1 and (half := next(filter(close_the_gap, _split_in_half(suspects)), None)):
             suspects = half
         return suspects
     alone = ([value] for value in suspects) if 1 < len(suspects) <= _MOST_TRIED_ALONE else ()
     return next(filter(close_the_gap, alone), ())
 
 
-def _halves(values: list[Value]) -> tuple[list[Value], list[Value]]:
+def _split_in_half(values: list[Value]) -> tuple[list[Value], list[Value]]:
     return values[: len(values) // 2], values[len(values) // 2 :]

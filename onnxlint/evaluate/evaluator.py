@@ -141,7 +141,7 @@ class Evaluator:
         self._spent += 1
         if self._is_searching and self._spent > 2 * max(self._search_run_budget, _RUNS_IF_LARGE):
             raise RunError(FailureCause.SEARCH_OVER, f"{self._spent - 1} runs")
-        results = self.runs.try_run_each(version, [case.feeds for case in baseline.cases])
+        results = self.runs.try_run_on_each_feed_set(version, [case.feeds for case in baseline.cases])
         outputs = [result for result in results if not isinstance(result, RunFailure)]
         return (
             self.judge_and_return_output_pairs(baseline, outputs, version)
@@ -152,7 +152,7 @@ class Evaluator:
     def judge_outputs(self, baseline: Baseline, outputs: Sequence[Outputs]) -> Verdict:
         """Compare outputs that are already computed with the baseline's, and return the verdict.
 
-        A difference is not excused if showing it to be harmless would take a rerun in the same configuration.
+        Near ties and changed quantiser noise count as errors here, since excusing them takes a rerun of the model.
         """
         return self.judge_and_return_output_pairs(baseline, outputs, None)[0]
 
@@ -186,9 +186,10 @@ class Evaluator:
         return error_between_noisy_runs(_ExcuseContext(self, Baseline([], []), None), jittered) if jittered else 0.0
 
     def exact_and_jittered_outputs(self, case: InputCase) -> OutputPair | None:
-        """The unrounded model's outputs on a case, without and with random noise on its weights; or None.
+        """The unrounded model's outputs on a case, without and with random noise on its weights.
 
-        The noise is up to half a 16-bit rounding step.
+        The noise is up to half a 16-bit rounding step. None if there are no weights to add it to, or the noisy run
+        fails.
         """
         if id(case) not in self._jittered:
             self._jittered[id(case)] = case, self._run_with_jittered_weights(case)
@@ -201,7 +202,7 @@ class Evaluator:
             RunConfiguration((), EmulationOverrides(disturbances=disturbances)),
             self.run_exact_baseline([case]),
         )
-        (shaken,) = self.runs.try_run_each(version, [case.feeds])
+        (shaken,) = self.runs.try_run_on_each_feed_set(version, [case.feeds])
         if isinstance(shaken, RunFailure):
             return None
         # A choice that the jitter tips over is no noise of the numbers.
@@ -212,7 +213,7 @@ class Evaluator:
 
 
 class _ExcuseContext:
-    """Gives the checks for harmless differences the details of one comparison, and reruns its inputs."""
+    """The evaluator's `ExcuseContext`: what the tests for harmless differences can read and rerun."""
 
     def __init__(self, evaluator: Evaluator, baseline: Baseline, version: RunConfiguration | None) -> None:
         self._evaluator, self._version = evaluator, version
@@ -229,7 +230,7 @@ class _ExcuseContext:
             return None
         runs, pinned = self._evaluator.runs, {**pair.pinned, **pinned}
         cut = runs.cut._replace(inputs=(*runs.cut.inputs, *pinned))
-        (actual,) = runs.try_run_each(self._version, [{**pair.case.feeds, **pinned}], cut)
+        (actual,) = runs.try_run_on_each_feed_set(self._version, [{**pair.case.feeds, **pinned}], cut)
         if isinstance(actual, RunFailure):
             return None
         return mark_masked_positions(self.typing, self.names, pair._replace(actual=actual, pinned=pinned))

@@ -14,7 +14,7 @@ from onnxlint.analysis.facts.idioms.masks import CLAMPED_MASK, flag_masked_score
 from onnxlint.analysis.facts.idioms.steering import flows_into_shape_input
 from onnxlint.analysis.typecheck.checker import TypeCheckResult
 from onnxlint.evaluate.judge.errors import Array, root_mean_square
-from onnxlint.evaluate.judge.slices import can_compare_by_slice, min_magnitude_that_matters, zero_out_non_finite
+from onnxlint.evaluate.judge.slices import can_compare_by_slice, min_significant_slice_magnitude, zero_out_non_finite
 from onnxlint.evaluate.judge.verdict import (
     ComparisonPolicy,
     DifferenceExcuse,
@@ -41,7 +41,7 @@ _MOST_AXES_OF_TOKENS = 3  # with more, a row is a line of an image
 
 
 class ExcuseContext(Protocol):
-    """What an excuse, a check that a difference is harmless, can read and rerun of a comparison."""
+    """The data and the reruns that an excuse may use. An excuse tests whether a difference is harmless."""
 
     typing: TypeCheckResult
     policy: ComparisonPolicy
@@ -64,13 +64,16 @@ class ExcuseContext(Protocol):
 
 
 def is_within_noise_margin(error: float, noise: float) -> bool:
-    """Whether an error is at most a few times `noise`, the error that one way of rounding was measured to give."""
+    """Whether `error` is at most three times `noise`, the error that rounding alone was measured to give.
+
+    False if `noise` is infinite.
+    """
     return error <= _BEYOND_NOISE * noise < math.inf
 
 
 def mark_masked_positions(typing: TypeCheckResult, names: Collection[str], pair: OutputPair) -> OutputPair:
     """Mark the padded positions and the masked scores in a pair of outputs, so that they are not judged."""
-    masks, values = typing.facts.idioms.mask_analysis, typing.program.main.values
+    masks, values = typing.facts.idiom_finder.mask_analysis, typing.program.main.values
     paddings = [
         feed == number
         for name, feed in pair.case.feeds.items()
@@ -122,7 +125,7 @@ def _excuse_changed_quantizer_noise(trial: ExcuseContext, pair: OutputPair, verd
     ):
         return None
     steady = trial.rerun_with_pinned_values(pair, pinned)
-    return steady if steady and trial.quantizers.is_error_below_noise(pair.expected, steady.actual) else None
+    return steady if steady and trial.quantizers.are_input_errors_below_noise(pair.expected, steady.actual) else None
 
 
 def _excuse_near_ties(trial: ExcuseContext, pair: OutputPair, verdict: Verdict) -> OutputPair | None:
@@ -154,7 +157,7 @@ def _excuse_if_exact_run_agrees(trial: ExcuseContext, pair: OutputPair, verdict:
     return None if found.failed or found.unjudged else against_exact
 
 
-def _excuse_baseline_rounding(trial: ExcuseContext, pair: OutputPair, verdict: Verdict) -> OutputPair | None:
+def _excuse_baseline_rounding_error(trial: ExcuseContext, pair: OutputPair, verdict: Verdict) -> OutputPair | None:
     if not verdict.failed or (exact := trial.exact_baseline_outputs(pair)) is None:
         return None
     return pair._replace(allowance=_allowance_from_noise(trial, pair._replace(expected=exact, actual=pair.expected)))
@@ -180,7 +183,7 @@ def error_between_noisy_runs(trial: ExcuseContext, noise: OutputPair) -> float:
 
 
 def _allowance_from_noise(trial: ExcuseContext, noise: OutputPair) -> NoiseAllowance:
-    """How much difference is allowed, given a pair of outputs that differ only by noise."""
+    """The differences to tolerate: a few times those in `noise`, a pair of outputs that differ only by noise."""
     error, moves = error_between_noisy_runs(trial, noise), {}
     for place, calm, shaken in noise._replace(masked={}).expected_and_actual_arrays(trial.names):
         if can_compare_by_slice(calm, shaken):
@@ -204,14 +207,15 @@ def _excuse_quantization_noise(trial: ExcuseContext, pair: OutputPair, verdict: 
 def _allowed_elementwise_error(old: Array, new: Array, limit: float) -> Array:
     """The error allowed for each element: a few times the RMS error of the whole array.
 
-    It is 0 throughout a row whose relative error is above `limit`.
+    In an array of at most three axes, it is 0 throughout each row of significant size whose relative error is above
+    `limit`.
     """
     is_lost = np.zeros((), bool)
     if old.ndim <= _MOST_AXES_OF_TOKENS:
         sizes, errors = (
             np.sqrt(np.square(each, dtype=np.float64).mean(-1, keepdims=True)) for each in (old, old - new)
         )
-        is_lost = (sizes >= min_magnitude_that_matters(old)) & (errors > limit * sizes)
+        is_lost = (sizes >= min_significant_slice_magnitude(old)) & (errors > limit * sizes)
     return np.broadcast_to(np.where(is_lost, 0, _BEYOND_NOISE * root_mean_square(old - new)), old.shape)
 
 
@@ -239,7 +243,7 @@ EXCUSES = {
         "the outputs are those that the original gives unrounded", _excuse_if_exact_run_agrees
     ),
     DifferenceExcuse.BASELINE_NOISE: ExcuseCondition(
-        "the original is about as far from its own exact outputs", _excuse_baseline_rounding
+        "the original is about as far from its own exact outputs", _excuse_baseline_rounding_error
     ),
     DifferenceExcuse.OWN_NOISE: ExcuseCondition(
         "jittering the weights by half a step does about as much, to a slice or on generated inputs",

@@ -13,14 +13,14 @@ from onnxlint.evaluate.reference import ReferenceModel
 from onnxlint.evaluate.request import MeasureRequest
 from onnxlint.evaluate.result import describe_cases
 from onnxlint.evaluate.run import DEPLOYED, RunCounter
-from onnxlint.evaluate.twin import UnroundedModelRunner, whole_model_cut_for_samples
+from onnxlint.evaluate.twin import UnroundedModelRunner, whole_model_slice_for_samples
 from onnxlint.model.errors import MeasurementInputError
 from onnxlint.runtime.emulation.cuts import GraphSlice, whole_model_slice
 from onnxlint.runtime.failures import RunError
 
 
 class OutputDriftResult(NamedTuple):
-    """How far a model's outputs have moved since its last version."""
+    """How much a model's outputs differ from those of its previous version."""
 
     tolerance: float
     verdict: Verdict = Verdict()
@@ -38,7 +38,7 @@ def measure_output_drift(typing: TypeCheckResult, old: ReferenceModel, request: 
     policy = policies.last_version_policy(typing, request)
     try:
         samples = list(read_samples(request, typing.program))
-        cut = _keep_outputs_shared_with_old(whole_model_cut_for_samples(typing, samples), old)
+        cut = _restrict_to_shared_outputs(whole_model_slice_for_samples(typing, samples), old)
         evaluator = Evaluator(typing, cut, policy, RunCounter(request.progress))
         evaluator.begin_step("comparing with the last version", is_search=False)
         twin = UnroundedModelRunner(evaluator, wants_peaks=False)
@@ -63,7 +63,7 @@ def measure_output_drift(typing: TypeCheckResult, old: ReferenceModel, request: 
     return OutputDriftResult(policy.tolerance, verdict, movement, describe_cases(exact.cases), is_generated=not samples)
 
 
-def _keep_outputs_shared_with_old(cut: GraphSlice, old: ReferenceModel) -> GraphSlice:
+def _restrict_to_shared_outputs(cut: GraphSlice, old: ReferenceModel) -> GraphSlice:
     """A copy of `cut`, the part of the graph to run, with only the outputs that the old version has too.
 
     If they have no output name in common, all outputs stay.

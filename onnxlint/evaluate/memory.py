@@ -36,8 +36,10 @@ def cache_outputs(typing: TypeCheckResult, feeds: Feeds, outputs: Outputs, *, ro
 
 def _cache_key(typing: TypeCheckResult, feeds: Feeds, rounds: bool) -> bytes:
     if typing not in _identities:
-        _identities[typing] = _digest(_model_fingerprint(typing.program.model))
-    return _digest((_identities[typing], rounds, [(name, _digest(feeds[name])) for name in sorted(feeds)]))
+        _identities[typing] = _sha256_of_object(_model_fingerprint(typing.program.model))
+    return _sha256_of_object(
+        (_identities[typing], rounds, [(name, _sha256_of_object(feeds[name])) for name in sorted(feeds)])
+    )
 
 
 def _model_fingerprint(model: Model) -> object:
@@ -50,5 +52,5 @@ def _model_fingerprint(model: Model) -> object:
     return graph, [(each.st_dev, each.st_ino, each.st_size, each.st_mtime_ns, each.st_ctime_ns) for each in statuses]
 
 
-def _digest(anything: object) -> bytes:
+def _sha256_of_object(anything: object) -> bytes:
     return hashlib.sha256(pickle.dumps(anything)).digest()

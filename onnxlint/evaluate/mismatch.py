@@ -8,7 +8,7 @@ from typing import NamedTuple
 from onnxlint.analysis.facts.quantized.quantizers import is_quantized
 from onnxlint.analysis.interface.versions import SourceOutputDrift, VariantSourceModel, hash_model_and_data
 from onnxlint.analysis.typecheck.checker import TypeCheckResult
-from onnxlint.evaluate.culprits import find_culprits
+from onnxlint.evaluate.culprits import find_constants_explaining_gap
 from onnxlint.evaluate.excuses import is_within_noise_margin
 from onnxlint.evaluate.explain.departure import first_value_unlike_reference
 from onnxlint.evaluate.judge.verdict import Verdict
@@ -60,7 +60,7 @@ def find_reference_mismatch(
     if not weights.constants_with_relation(WeightRelation.STALE):
         if not (gap.failed or _may_other_weights_explain_gap(twin, weights, baseline, gap)):
             return None
-        culprits = () if gap.shapes else find_culprits(twin.evaluator, reference, exact, gap)
+        culprits = () if gap.shapes else find_constants_explaining_gap(twin.evaluator, reference, exact, gap)
         if not culprits and _may_rounding_explain_gap(twin, reference, weights, baseline, gap):
             return None
     others = weights.constants_with_relation(
@@ -110,7 +110,7 @@ def _may_rounding_explain_gap(
         is_all_foreign = bool(weights.relations_to_source) and len(
             weights.constants_with_relation(WeightRelation.FOREIGN)
         ) == len(weights.relations_to_source)
-        return not (is_all_foreign or (gap.failed and weights.are_mostly_foreign))
+        return not (is_all_foreign or (gap.failed and weights.are_most_weights_unlike_source))
     if not (roundings := weights.hooks_rounding_source_constants()):
         return False
     try:
@@ -151,7 +151,10 @@ def find_stale_variant_evidence(
 
 
 def _source_output_drift(source: VariantSourceModel, request: MeasureRequest) -> SourceOutputDrift | None:
-    """How far the source's outputs moved since its last version; None if hardly, or if the variant changed too."""
+    """How much the source model's outputs have changed since its previous version.
+
+    None if the change is negligible or cannot be measured, or if the variant has changed too.
+    """
     if not source.is_variant_unchanged:
         return None
     if source.path not in source.moves:
@@ -174,7 +177,10 @@ def _has_source_moved_toward_variant(
     move: SourceOutputDrift,
     request: MeasureRequest,
 ) -> bool:
-    """Whether the source's change brought it clearly nearer to the variant, so that the variant is not stale."""
+    """Whether the source model's new version gives outputs clearly nearer to the variant's than its old one.
+
+    If so, the variant is not out of date.
+    """
     previous = source.previous()
     assert previous and previous.typing
     then, now = (

@@ -14,7 +14,11 @@ from onnxlint.analysis.typecheck.checker import TypeCheckResult
 from onnxlint.ir.graph import Node, Value
 from onnxlint.model.dtypes import FLOATS
 from onnxlint.ops import traits
-from onnxlint.runtime.emulation.cuts import call_qualified_name, is_computed_at_run_time, with_function_body_nodes
+from onnxlint.runtime.emulation.cuts import (
+    call_qualified_name,
+    is_neither_model_input_nor_stored,
+    with_function_body_nodes,
+)
 from onnxlint.runtime.emulation.runner import Outputs
 
 _FEW = 0.1  # of one node's decisions; a single one is always few
@@ -29,7 +33,9 @@ class DiscreteChoices:
     def __init__(self, typing: TypeCheckResult, needed: Collection[Node]) -> None:
         self.operands: dict[Value, list[Value]] = {}  # by the choice
         for node in with_function_body_nodes(needed):
-            floats = [v for v in node.inputs if typing.types.actual(v) in FLOATS and is_computed_at_run_time(v)]
+            floats = [
+                v for v in node.inputs if typing.types.actual_type(v) in FLOATS and is_neither_model_input_nor_stored(v)
+            ]
             if node.op in traits.DECIDES and floats and node.outputs[-1].name:
                 self.operands[node.outputs[-1]] = floats
 
@@ -54,13 +60,14 @@ class DiscreteChoices:
     def is_near_tie(self, choice: Value, expected: Outputs, actual: Outputs, tolerance: float) -> bool:
         """Whether the result of an op such as TopK differs between two runs only because scores nearly tie.
 
-        It must differ in only a few places, and the op's inputs must agree within the tolerance.
+        The op's inputs must agree within the tolerance. Its result must differ in only a few places, except for TopK,
+        where one swap can shift every later place.
         """
         pairs = [_expected_and_actual_array(value, expected, actual) for value in self.operands[choice]]
-        if all(_are_integers(old) for old, _ in pairs):  # such as positions: they tie exactly or not at all
+        if all(_holds_only_whole_numbers(old) for old, _ in pairs):  # such as positions: they tie exactly or not at all
             return False
-        is_close = all(_is_close(old, new, tolerance) for old, new in pairs)
-        return is_close and _are_few_choices_flipped(
+        is_close = all(_is_close_relative_to_spread(old, new, tolerance) for old, new in pairs)
+        return is_close and _is_choice_change_minor(
             choice.producer_op, *_expected_and_actual_array(choice, expected, actual)
         )
 
@@ -69,11 +76,11 @@ def _expected_and_actual_array(value: Value, expected: Outputs, actual: Outputs)
     return expected[call_qualified_name(value)][0], actual[call_qualified_name(value)][0]
 
 
-def _are_integers(array: NDArray[Any]) -> bool:
+def _holds_only_whole_numbers(array: NDArray[Any]) -> bool:
     return bool((array == np.rint(array)).all())
 
 
-def _is_close(old: NDArray[Any], new: NDArray[Any], tolerance: float) -> bool:
+def _is_close_relative_to_spread(old: NDArray[Any], new: NDArray[Any], tolerance: float) -> bool:
     """Whether the RMS difference of two arrays is within `tolerance` times the first's standard deviation.
 
     Their mean is left out of the scale, since a common offset does not affect a choice such as ArgMax.
@@ -90,7 +97,7 @@ def _is_close(old: NDArray[Any], new: NDArray[Any], tolerance: float) -> bool:
     return bool(gap <= tolerance * (finite.std() if finite.size > 1 else abs(finite[0])))
 
 
-def _are_few_choices_flipped(op: str, old: NDArray[Any], new: NDArray[Any]) -> bool:
+def _is_choice_change_minor(op: str, old: NDArray[Any], new: NDArray[Any]) -> bool:
     if op == "TopK":  # one swap can shift every later place
         return old.shape == new.shape
     if op == "NonMaxSuppression":

@@ -19,7 +19,7 @@ class ValuePairing:
 
     def __init__(self, program: Program) -> None:
         self._values = {
-            (scope.place_in_file_key, name): value for scope in program.scopes for name, value in scope.values.items()
+            (scope.stable_location_key, name): value for scope in program.scopes for name, value in scope.values.items()
         }
 
     def find_counterparts(self, value: Value) -> Iterator[Value]:
@@ -51,13 +51,13 @@ class ValuePairing:
         return found
 
     def _value_with_same_name(self, value: Value) -> Value | None:
-        return self._values.get((value.scope.place_in_file_key, value.name))
+        return self._values.get((value.scope.stable_location_key, value.name))
 
 
 class ChangedNodes(NamedTuple):
-    """The nodes in which two models differ.
+    """The main graph's nodes that differ between two versions of a model, listed for each version.
 
-    A node has changed if the other model lacks it, or if it reads another type or other stored numbers there.
+    A node differs if the other version lacks it, or if one of its inputs has another type or other constant data there.
     """
 
     old: list[Node]
@@ -68,14 +68,20 @@ class ChangedNodes(NamedTuple):
 def find_changed_nodes(original: TypeCheckResult, candidate: TypeCheckResult) -> ChangedNodes:
     """Find the nodes that a repair has added, removed or given other operands."""
     old, new = original.program.main.values, candidate.program.main.values
-    values = {name for name in old if name in new and not _is_same_value(original, old[name], candidate, new[name])}
+    values = {
+        name
+        for name in old
+        if name in new and not _has_same_type_and_stored_data(original, old[name], candidate, new[name])
+    }
     touched = {old[name] for name in values}
     kept: set[Node] = set()
     for node in original.program.main.nodes:
         counterpart = _node_with_same_output(node, new)
         if counterpart and _is_same_node(node, counterpart) and touched.isdisjoint((*node.inputs, *node.captures)):
             kept.update((node, counterpart))
-    return ChangedNodes(list(_changed_nodes(original, kept)), list(_changed_nodes(candidate, kept)), values)
+    return ChangedNodes(
+        list(_standard_nodes_not_kept(original, kept)), list(_standard_nodes_not_kept(candidate, kept)), values
+    )
 
 
 def _node_with_same_output(node: Node, values: dict[str, Value]) -> Node | None:
@@ -85,7 +91,7 @@ def _node_with_same_output(node: Node, values: dict[str, Value]) -> Node | None:
     return None
 
 
-def _changed_nodes(typing: TypeCheckResult, kept: set[Node]) -> Iterator[Node]:
+def _standard_nodes_not_kept(typing: TypeCheckResult, kept: set[Node]) -> Iterator[Node]:
     """The nodes of the main graph that are not in `kept`, except Constants and custom ops."""
     for node in typing.program.main.nodes:
         if (
@@ -107,18 +113,22 @@ def _is_same_node(old: Node, new: Node) -> bool:
     )
 
 
-def _is_same_value(original: TypeCheckResult, old: Value, candidate: TypeCheckResult, new: Value) -> bool:
-    if original.types.actual(old) != candidate.types.actual(new) or is_stored_tensor(old) != is_stored_tensor(new):
+def _has_same_type_and_stored_data(
+    original: TypeCheckResult, old: Value, candidate: TypeCheckResult, new: Value
+) -> bool:
+    if original.types.actual_type(old) != candidate.types.actual_type(new) or is_stored_tensor(old) != is_stored_tensor(
+        new
+    ):
         return False
     if old.stored_tensor is None or new.stored_tensor is None or old.stored_tensor == new.stored_tensor:
         return True
     # Large tensors are only markers here, and two conversions of one weight have different ones.
-    digest = _digest(original.program.model, old.stored_tensor)
-    is_same_data = digest is not None and digest == _digest(candidate.program.model, new.stored_tensor)
+    digest = _sha256_of_tensor_data(original.program.model, old.stored_tensor)
+    is_same_data = digest is not None and digest == _sha256_of_tensor_data(candidate.program.model, new.stored_tensor)
     return is_same_data and old.stored_tensor.dims == new.stored_tensor.dims
 
 
-def _digest(model: Model, tensor: TensorProto) -> bytes | None:
+def _sha256_of_tensor_data(model: Model, tensor: TensorProto) -> bytes | None:
     if (chunks := read_unloaded_tensor_bytes(model, tensor)) is None:
         return None
     digest = hashlib.sha256()

@@ -19,7 +19,7 @@ _ALWAYS = frozenset({DifferenceExcuse.MASKED, DifferenceExcuse.NEAR_TIES})
 def float_rounding_policy(typing: TypeCheckResult, request: MeasureRequest) -> ComparisonPolicy:
     """The settings for comparing a model's float arithmetic with its unrounded run or a reference."""
     chains = HalfArithmeticGraph(typing.program, typing.types)
-    types = {typing.types.actual(value) or "" for node in chains.nodes for value in (*node.inputs, *node.outputs)}
+    types = {typing.types.actual_type(value) or "" for node in chains.nodes for value in (*node.inputs, *node.outputs)}
     default = max((TOLERANCES[type_] for type_ in types if type_ in TOLERANCES), default=TOLERANCES["float16"])
     return ComparisonPolicy(
         request.tolerance_or_default(default), _ALWAYS | {DifferenceExcuse.OWN_NOISE, DifferenceExcuse.REDRAWN_NOISE}
@@ -74,7 +74,10 @@ def is_quantized_without_16_bit_math(typing: TypeCheckResult) -> bool:
 
 
 def _allow_unaligned_outputs(policy: ComparisonPolicy, typing: TypeCheckResult) -> ComparisonPolicy:
-    """A copy of the policy that lets outputs change length or shift in time, where the data decides that."""
+    """A copy of the policy that tolerates a changed length or a shift in time, in outputs prone to that.
+
+    They are the outputs whose length or timing depends on computed numbers, such as detections or speech.
+    """
     facts, outputs = typing.facts, typing.program.main.exit.inputs
     resized, shifted = steering.values_sized_by_computed_numbers(facts), steering.timing_sensitive_values(facts)
     return policy._replace(

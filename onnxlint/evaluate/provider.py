@@ -17,7 +17,7 @@ from onnxlint.evaluate.plan.sample_files import read_samples
 from onnxlint.evaluate.reference import ReferenceModel
 from onnxlint.evaluate.request import MeasureRequest
 from onnxlint.evaluate.run import EXACT, Baseline, RunConfiguration, RunCounter
-from onnxlint.evaluate.twin import UnroundedModelRunner, whole_model_cut_for_samples
+from onnxlint.evaluate.twin import UnroundedModelRunner, whole_model_slice_for_samples
 from onnxlint.ir.flow import has_random_nodes
 from onnxlint.ir.graph import Value
 from onnxlint.model.errors import ModelError
@@ -66,7 +66,7 @@ def run_on_provider(
     result, samples = ProviderRunResult(request.provider, policy.tolerance), list(read_samples(request, typing.program))
     try:
         evaluator = Evaluator(
-            typing, whole_model_cut_for_samples(typing, samples), policy, RunCounter(request.progress)
+            typing, whole_model_slice_for_samples(typing, samples), policy, RunCounter(request.progress)
         )
         evaluator.begin_step(f"running on {request.provider}", is_search=False)
         twin = UnroundedModelRunner(evaluator, wants_peaks=False)
@@ -111,7 +111,7 @@ def _run_and_judge_on_provider(
     if _do_outputs_vary_between_runs(evaluator, baseline.cases[0]):
         raise RunError(FailureCause.NO_RESULT, "it draws random numbers, and each provider draws its own")
     with suppress(RunError):  # the verdict stands
-        result = result._replace(is_wrong_in_float32=_is_wrong_in_float32(evaluator, baseline, name))
+        result = result._replace(is_wrong_in_float32=_is_also_wrong_in_float32(evaluator, baseline, name))
         worst = max(zip(verdict.by_case, baseline.cases, strict=True), key=lambda each: each[0].worst_error)[1]
         result = result._replace(origin=_first_wrong_value(twin, version, worst, verdict))
     return result
@@ -128,7 +128,8 @@ def _do_outputs_vary_between_runs(evaluator: Evaluator, case: InputCase) -> bool
     ).failed
 
 
-def _is_wrong_in_float32(evaluator: Evaluator, baseline: Baseline, provider: str) -> bool:
+def _is_also_wrong_in_float32(evaluator: Evaluator, baseline: Baseline, provider: str) -> bool:
+    """Whether a model that failed on the provider also fails there in float32. True if it has no 16-bit ops."""
     if not computes_in_16_bits(evaluator.typing.program, evaluator.typing.types):
         return True
     return evaluator.run_and_judge(baseline, RunConfiguration((), EmulationOverrides(provider=provider))).failed
@@ -137,7 +138,10 @@ def _is_wrong_in_float32(evaluator: Evaluator, baseline: Baseline, provider: str
 def _first_wrong_value(
     twin: UnroundedModelRunner, version: RunConfiguration, case: InputCase, verdict: Verdict
 ) -> Value | None:
-    """The earliest tensor of the main graph whose error on the execution provider is close to the outputs'."""
+    """The earliest tensor upstream of the worst output that is wrong on the execution provider, or None.
+
+    Wrong means that its error is above the tolerance, or above half the outputs' error.
+    """
     evaluator, program = twin.evaluator, twin.typing.program
     policy = ComparisonPolicy(min(evaluator.tolerance, verdict.worst_error / 2))
 
@@ -157,7 +161,7 @@ def _first_wrong_value(
         return [value for value in wrong if value not in drawn]
 
     evaluator.begin_step("finding the cause")
-    masks = twin.typing.facts.idioms.mask_analysis  # their infinities differ, and do no harm
+    masks = twin.typing.facts.idiom_finder.mask_analysis  # their infinities differ, and do no harm
     visible = [value for value in twin.computed_float_values() if not masks.may_be_masked(value)]
     return (
         find_earliest_bad_value(program, program.main.values[verdict.output], visible, values_wrong_on_provider)

@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 
 from onnxlint.ir.graph import Node
 from onnxlint.ops import traits
-from onnxlint.runtime.emulation.cuts import is_computed_at_run_time
+from onnxlint.runtime.emulation.cuts import is_neither_model_input_nor_stored
 from onnxlint.runtime.emulation.runner import Outputs
 
 _NOISE = 1 / math.sqrt(12)  # of a step: the root mean square of what rounding to steps adds
@@ -24,7 +24,7 @@ class QuantizerNoiseCheck:
 
     def __init__(self, needed: Collection[Node]) -> None:
         quantizers = (node for node in needed if node.op in traits.QUANTIZERS)
-        self.nodes = [node for node in quantizers if is_computed_at_run_time(node.inputs[0])]
+        self.nodes = [node for node in quantizers if is_neither_model_input_nor_stored(node.inputs[0])]
         self.results = [value for node in self.nodes for value in node.outputs if value.name]
         self.watched = [*self.results, *(node.inputs[0] for node in self.nodes)]
 
@@ -33,7 +33,7 @@ class QuantizerNoiseCheck:
         is_known = all(value.name in expected for value in self.watched)
         return {value.name: expected[value.name][0] for value in self.results} if is_known else {}
 
-    def is_error_below_noise(self, expected: Outputs, actual: Outputs) -> bool:
+    def are_input_errors_below_noise(self, expected: Outputs, actual: Outputs) -> bool:
         """Whether each quantiser's input differs between runs by less than the noise that quantising adds anyway."""
         for node in self.nodes:
             old, new = expected[node.inputs[0].name][0], actual[node.inputs[0].name][0]

@@ -16,7 +16,7 @@ from onnxlint.evaluate.weights import WeightMatcher
 from onnxlint.ir.build import build_program
 from onnxlint.model.dtypes import BITS
 from onnxlint.model.errors import MeasurementInputError, ModelError
-from onnxlint.model.model import from_bytes, open_model
+from onnxlint.model.model import model_from_bytes, open_model
 from onnxlint.runtime.emulation.cuts import GraphSlice, whole_model_slice
 from onnxlint.runtime.emulation.halves import numpy_stand_in_type
 from onnxlint.runtime.emulation.overrides import NO_OVERRIDES
@@ -30,7 +30,11 @@ def open_reference(reference: str | bytes) -> Iterator["ReferenceModel"]:
     label = reference if isinstance(reference, str) else "in memory"
     with ExitStack() as stack:
         try:
-            model = stack.enter_context(open_model(reference)) if isinstance(reference, str) else from_bytes(reference)
+            model = (
+                stack.enter_context(open_model(reference))
+                if isinstance(reference, str)
+                else model_from_bytes(reference)
+            )
             typing = typecheck(build_program(model))
         except ModelError as error:
             raise MeasurementInputError(f"the reference {label} {error}") from error
@@ -61,7 +65,7 @@ class ReferenceModel:
     def run_as_baseline(
         self, evaluator: Evaluator, cases: Sequence[InputCase], version: RunConfiguration = EXACT
     ) -> Baseline:
-        """Run the reference on the evaluator's cases, and return its outputs under the judged model's names."""
+        """Run the reference on these cases, and return its outputs under the names of the evaluator's model."""
         if lacking := [name for name in self._whole.inputs if name not in evaluator.cut.inputs]:
             raise MeasurementInputError(f"the reference {self.label} takes `{lacking[0]}`, and the model does not")
         names = self._match_output_names(evaluator.outputs)
@@ -120,7 +124,7 @@ class ReferenceModel:
         return dict(zip(outputs, own, strict=True))
 
     def _cast_feed_to_input_type(self, name: str, feed: Feed) -> Feed:
-        type_ = self.typing.types.actual(self.typing.program.main.values[name])
+        type_ = self.typing.types.actual_type(self.typing.program.main.values[name])
         return (
             feed.astype(numpy_stand_in_type(type_))
             if isinstance(feed, np.ndarray) and type_ and BITS.get(type_)

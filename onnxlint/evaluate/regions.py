@@ -14,10 +14,10 @@ from onnxlint.runtime.emulation.cuts import (
     is_custom_op,
     is_stored_tensor,
     nodes_in_slice,
+    stored_tensors_read_by,
     total_weight_bytes,
     values_named,
     values_read_by,
-    weights_read_by,
     whole_model_slice,
     with_nested_nodes,
 )
@@ -34,7 +34,7 @@ PRODUCER_BYTES = 32 << 20
 _MOST_INFERRED_NODES = 20_000  # shape inference over more would cost more than the comparison
 
 
-def cut_around_changed_nodes(
+def graph_slice_around_changes(
     original: TypeCheckResult, candidate: TypeCheckResult, changes: ChangedNodes, *, with_producers: bool
 ) -> GraphSlice:
     """The part of a model around the changed nodes, which can be run on its own.
@@ -64,15 +64,15 @@ def cut_around_changed_nodes(
 def input_specs_of_graph_cut(
     typing: TypeCheckResult, cut: GraphSlice, bounds: Callable[[Value], ValueBounds] = lambda value: UNBOUNDED
 ) -> list[InputSpec]:
-    """Describe each input of a part of the graph by type, shape and range, so that data can be generated for it.
+    """Describe each input of a part of the graph by type, shape and range, so that data can be generated.
 
-    `bounds` tells what the producer of an inner value can give.
+    `bounds` returns the range of numbers that an intermediate tensor can hold.
     """
     values = values_named(typing.program, cut.inputs)
     inferred = _inferred_dims(typing, [value for value in values if value.node and not is_stored_tensor(value)])
     ports = []
     for value in values:
-        if (type_ := typing.types.actual(value)) is None:
+        if (type_ := typing.types.actual_type(value)) is None:
             raise RunError(FailureCause.NO_INPUTS, f"the type of `{value.name}` is unknown")
         if is_stored_tensor(value) and value.stored_tensor is not None:
             ports.append(InputSpec(value, type_, tuple(value.stored_tensor.dims)))
@@ -104,11 +104,11 @@ def _affordable_upstream_nodes(typing: TypeCheckResult, sources: list[Value], ch
             continue
         seen.add(node)
         nested = list(with_nested_nodes([node]))
-        weights = weights_read_by([node]) - counted
+        weights = stored_tensors_read_by([node]) - counted
         # Integers are mostly shapes and indices, which cannot be guessed, so they get a second budget.
-        most_nodes = PRODUCER_NODES * (1 if "float" in (typing.types.actual(value) or "") else 2)
+        most_nodes = PRODUCER_NODES * (1 if "float" in (typing.types.actual_type(value) or "") else 2)
         is_affordable = nodes + len(nested) <= most_nodes and size + total_weight_bytes(weights) <= PRODUCER_BYTES
-        if is_affordable and _is_sure_to_run(typing, node):
+        if is_affordable and _is_safe_for_partial_run(typing, node):
             found.add(node)
             counted |= weights
             nodes, size = nodes + len(nested), size + total_weight_bytes(weights)
@@ -116,16 +116,16 @@ def _affordable_upstream_nodes(typing: TypeCheckResult, sources: list[Value], ch
     return found
 
 
-def _is_sure_to_run(typing: TypeCheckResult, node: Node) -> bool:
+def _is_safe_for_partial_run(typing: TypeCheckResult, node: Node) -> bool:
     """Whether a node is safe to include when only a part of the model is run.
 
-    A Loop is not, as it may never end. Nor is a custom op, or a node that reads a missing weight or a value of unknown
-    type, which cannot be fed.
+    A Loop is unsafe, as it may never end. So is a custom op, and a node that reads a missing weight or a value of
+    unknown type, which cannot be fed.
     """
     return (
         not any(is_custom_op(inner) or inner.op == "Loop" for inner in with_nested_nodes([node]))
-        and all(typing.types.actual(value) for value in values_read_by(node))
-        and all(_has_available_stored_data(typing, weight) for weight in weights_read_by([node]))
+        and all(typing.types.actual_type(value) for value in values_read_by(node))
+        and all(_has_available_stored_data(typing, weight) for weight in stored_tensors_read_by([node]))
     )
 
 
@@ -151,7 +151,7 @@ def _inferred_dims(typing: TypeCheckResult, values: list[Value]) -> dict[Value, 
         return {}
     stored = {
         v.name: v.stored_tensor
-        for v in weights_read_by(nodes)
+        for v in stored_tensors_read_by(nodes)
         if v.scope is program.main and v.stored_tensor is not None
     }
     large = {name: tensor for name, tensor in sorted(stored.items()) if tensors.element_count(tensor) > tensors.SMALL}

@@ -28,7 +28,7 @@ from onnxlint.evaluate.pairing import ValuePairing, find_changed_nodes
 from onnxlint.evaluate.plan.fitting import case_from_sample
 from onnxlint.evaluate.plan.planner import CaseWithOutputs, InputPlanner, lowest_finite_fraction
 from onnxlint.evaluate.plan.sample_files import read_samples
-from onnxlint.evaluate.regions import cut_around_changed_nodes, input_specs_of_graph_cut
+from onnxlint.evaluate.regions import graph_slice_around_changes, input_specs_of_graph_cut
 from onnxlint.evaluate.request import MeasureRequest
 from onnxlint.evaluate.run import DEPLOYED, EXACT, Baseline, ModelRunner, RunCounter
 from onnxlint.ir.graph import Value
@@ -36,8 +36,8 @@ from onnxlint.model.dtypes import innermost_type
 from onnxlint.runtime.emulation.cuts import (
     GraphSlice,
     nodes_in_slice,
+    stored_tensors_read_by,
     total_weight_bytes,
-    weights_read_by,
     whole_model_slice,
 )
 from onnxlint.runtime.emulation.halves import LARGEST_HALF_VALUES, round_to_half
@@ -158,20 +158,22 @@ class RepairComparer:
         program = self.typing.program
         if (nodes := sum(len(scope.nodes) for scope in program.scopes)) > MOST_NODES:
             return RunFailure(FailureCause.LARGE, f"it has {nodes:,} nodes")
-        if (size := total_weight_bytes(weights_read_by([*program.main.nodes, program.main.exit]))) > MOST_WEIGHT_BYTES:
+        if (
+            size := total_weight_bytes(stored_tensors_read_by([*program.main.nodes, program.main.exit]))
+        ) > MOST_WEIGHT_BYTES:
             return RunFailure(FailureCause.LARGE, f"it has {size / 2**20:,.0f} MiB of weights")
         return None
 
     def _graph_parts_to_compare(self, candidate: TypeCheckResult) -> Iterator[GraphSlice]:
-        """The parts of the model that could be compared, the best first."""
+        """Yield the parts of the graph to try comparing, the best first: the whole, or a region around the changes."""
         if not self._failure_if_model_too_large:
             yield self._whole
         changes = find_changed_nodes(self.typing, candidate)
         # A region of most of the model saves little, and its border would have to be guessed.
         if 2 * len(changes.old) > len(self.typing.program.main.nodes):
             yield self._whole
-        yield cut_around_changed_nodes(self.typing, candidate, changes, with_producers=True)
-        yield cut_around_changed_nodes(self.typing, candidate, changes, with_producers=False)
+        yield graph_slice_around_changes(self.typing, candidate, changes, with_producers=True)
+        yield graph_slice_around_changes(self.typing, candidate, changes, with_producers=False)
         yield self._whole
 
     def _cached_original_runs(self, cut: GraphSlice) -> _OriginalRuns | RunFailure:
@@ -223,15 +225,18 @@ class RepairComparer:
 
     def _run_without_rounding(self, runs: ModelRunner, cut: GraphSlice, cases: list[InputCase]) -> list[Outputs | None]:
         try:
-            results = runs.try_run_each(EXACT, [case.feeds for case in cases], cut)
+            results = runs.try_run_on_each_feed_set(EXACT, [case.feeds for case in cases], cut)
         except RunError:
             return [None] * len(cases)
-        return [None if isinstance(result, RunFailure) else self._overflow_to_infinity(result) for result in results]
+        return [
+            None if isinstance(result, RunFailure) else self._replace_overflows_with_infinity(result)
+            for result in results
+        ]
 
-    def _overflow_to_infinity(self, exact: Outputs) -> Outputs:
+    def _replace_overflows_with_infinity(self, exact: Outputs) -> Outputs:
         """Replace in `exact` each number that overflows its output's 16-bit type with infinity, and return it."""
         for name, arrays in exact.items():
-            dtype = innermost_type(self.typing.types.actual(self.typing.program.main.values[name]) or "")
+            dtype = innermost_type(self.typing.types.actual_type(self.typing.program.main.values[name]) or "")
             for index, array in enumerate(arrays if dtype in LARGEST_HALF_VALUES else ()):
                 if (beyond := np.abs(array) > LARGEST_HALF_VALUES[dtype]).any():
                     arrays[index] = np.where(beyond, round_to_half(array, dtype), array)
@@ -240,7 +245,7 @@ class RepairComparer:
     def _judge_candidate_per_case(self, evaluator: Evaluator, runs: _OriginalRuns) -> tuple[RepairCaseOutcome, ...]:
         baseline, pairing, watched = runs.baseline, ValuePairing(self.typing.program), evaluator.watched.values
         try:
-            results = evaluator.runs.try_run_each(DEPLOYED, [case.feeds for case in baseline.cases])
+            results = evaluator.runs.try_run_on_each_feed_set(DEPLOYED, [case.feeds for case in baseline.cases])
         except RunError as error:
             results = [error.failure] * len(baseline.cases)
         outcomes = []
@@ -288,7 +293,10 @@ def _error_against_exact_run(tried: CaseWithOutputs, exact: Outputs | None) -> f
 
 
 def _replace_overflows_with_nan(outputs: Outputs, exact: Outputs | None) -> Outputs:
-    """The original's outputs, with NaN wherever it overflows, since the right answer is not known there."""
+    """A copy of `outputs` with NaN in place of each infinity that the unrounded run `exact` does not have.
+
+    The right answer is not known there, and an expected NaN accepts any number.
+    """
     known = {name: list(arrays) for name, arrays in outputs.items()}
     for name, arrays in known.items():
         for index, (array, twin) in enumerate(zip(arrays, exact[name] if exact else (), strict=False)):

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from enum import Enum, auto
 from typing import NamedTuple
 
-from onnxlint.analysis.facts.chains import is_heavy_op
+from onnxlint.analysis.facts.chains import is_heavy_float_op
 from onnxlint.evaluate.cases import InputCase
 from onnxlint.evaluate.judge.verdict import Verdict
 from onnxlint.evaluate.plan.planner import describe_feed_shapes
@@ -106,28 +106,28 @@ class Float32Remedy:
         """
         key = self._node_groups_touching_origin(origin), origin.value if origin.value in self.change.restores else None
         if key not in self._parts:  # one region may hold thousands of origins
-            self._parts[key] = self._build_part(*key)
+            self._parts[key] = self._build_remedy_part(*key)
         return self._parts[key]
 
     def _node_groups_touching_origin(self, origin: ErrorOrigin) -> frozenset[int]:
         nodes = (origin.value.node, *(reader for reader, _ in origin.value.uses))
         return frozenset(self._region_of[node] for node in nodes if node and node in self._region_of)
 
-    def _build_part(self, regions: frozenset[int], constant: Value | None) -> RemedyPart:
+    def _build_remedy_part(self, regions: frozenset[int], constant: Value | None) -> RemedyPart:
         nodes = [node for number in sorted(regions | self._shared) for node in self._regions[number]]
         read = {constant, *(value for node in nodes for value in node.inputs)}
         restores = {value: tensor for value, tensor in self.change.restores.items() if value in read}
         subjects: list[Node | Value] = [*nodes, *self.wide_outputs]
         requires = [self._requirement_on[subject] for subject in subjects if subject in self._requirement_on]
-        return RemedyPart(len(nodes), sum(map(is_heavy_op, nodes)), Change(requires=requires, restores=restores))
+        return RemedyPart(len(nodes), sum(map(is_heavy_float_op, nodes)), Change(requires=requires, restores=restores))
 
 
-def converter_block_list(nodes: Iterable[Node], types: TypeTable) -> list[str]:
+def node_names_for_fp16_block_list(nodes: Iterable[Node], types: TypeTable) -> list[str]:
     """The names of these nodes, for the list of nodes that an fp16 converter is to leave in float32.
 
     Casts between floats are left out: the last converter added them, so the source model has no such node.
     """
-    own = (node for node in nodes if not (node.op == "Cast" and types.actual(node.inputs[0]) in FLOATS))
+    own = (node for node in nodes if not (node.op == "Cast" and types.actual_type(node.inputs[0]) in FLOATS))
     return list(dict.fromkeys(node.name for node in own if node.name))
 
 
@@ -167,7 +167,7 @@ class Measurement(NamedTuple):
 
     @property
     def why_skipped(self) -> str | None:
-        """Why the model was not judged, or only in part. None if it was judged fully, or was found to be wrong."""
+        """Why the model could not be judged, or only in part. None if it was judged fully, or found to be wrong."""
         if self.failure or self.has_failed:
             return self.failure and str(self.failure)
         found = self.quantization
@@ -186,10 +186,10 @@ class Measurement(NamedTuple):
 
     @property
     def is_float_arithmetic_wrong(self) -> bool:
-        """Whether the float arithmetic is past the tolerance, or is shown by the graph to go wrong."""
+        """Whether the measured error fails the tolerance, or an error origin was found or predicted."""
         return self.verdict.failed or bool(self.origins)
 
 
 def describe_cases(cases: Sequence[InputCase]) -> tuple[str, ...]:
-    """Name some cases for a report: the samples' files, or else the shapes of the generated inputs."""
+    """Name these cases for a report: the samples' files, or else the shapes of the first generated inputs."""
     return tuple(case.label for case in cases if not case.is_generated) or (describe_feed_shapes(cases[0].feeds),)

@@ -53,7 +53,10 @@ class RoundingCheck:
         self.lost: Mapping[Value, TensorProto] = {}
 
     def run(self, samples: Sequence[RawSample]) -> Measurement:
-        """Measure the error on these samples, or on generated inputs. If too large, find causes and a repair."""
+        """Measure the 16-bit error on these samples, or on generated inputs.
+
+        If the error is too large, also search for its causes and for a repair.
+        """
         evaluator = self.evaluator
         evaluator.begin_step("measuring", is_search=False)
         exact = self.twin.run_samples_and_realistic_cases(samples, has_angles=self._has_risky_position_angles())
@@ -105,12 +108,12 @@ class RoundingCheck:
     def _has_risky_position_angles(self) -> bool:
         """Whether the model computes position angles, as for rotary embeddings, that may fail at large positions.
 
-        They may if they are computed in 16 bits, or if there is a reference, which may reveal that their frequencies
-        were rounded.
+        That is assumed if they are computed in 16 bits. It is also assumed if there is a reference model, which may
+        reveal that their frequencies were rounded.
         """
         nodes = (
             node
-            for idiom in self.typing.facts.idioms.position_analysis.find_position_angle_patterns()
+            for idiom in self.typing.facts.idiom_finder.position_analysis.find_position_angle_patterns()
             for node in idiom.nodes
         )
         return any(self.reference or self.chains.is_half_arithmetic_node(node) for node in nodes)
@@ -125,7 +128,7 @@ class RoundingCheck:
         facts, origins = self.typing.facts, {}
         if self.reference:
             self.lost = self.reference.weight_matcher_for(self.typing).originals_of_changed_constants
-        for idiom in facts.idioms.position_analysis.find_position_angle_patterns():
+        for idiom in facts.idiom_finder.position_analysis.find_position_angle_patterns():
             halves = (
                 value
                 for value in idiom.rounding_sensitive
@@ -135,7 +138,9 @@ class RoundingCheck:
                 v for v in halves if facts.ranges.range_of(v).peak > 2 ** SIGNIFICANT_BITS[self.chains.type_of(v) or ""]
             ]
             constants = [value for node in idiom.nodes for value in node.inputs if value in self.lost]
-            if first := min(large or constants, key=self.typing.program.position_by_value.__getitem__, default=None):
+            if first := min(
+                large or constants, key=self.typing.program.topological_index_by_value.__getitem__, default=None
+            ):
                 origins[first] = ErrorOrigin(first, PrecisionLossKind.POSITIONS, Verdict())
         return list(origins.values())
 
@@ -224,13 +229,17 @@ class RoundingCheck:
     def _link_origin_to_too_narrow_output(
         self, origin: ErrorOrigin, unfit: Sequence[Value], diagnosis: ErrorOriginSearch
     ) -> ErrorOrigin:
+        """Return `origin`, noting the first of the `unfit` outputs that its error reaches, if any.
+
+        Those are the model outputs whose 16-bit type cannot hold the exact result.
+        """
         node = origin.value.node
         if not unfit or node is None or not self.chains.is_half_arithmetic_node(node):
             return origin
         nodes = (
             diagnosis.with_downstream_overflows([node])
             if origin.damage is PrecisionLossKind.OVERFLOW
-            else self.chains.nodes_plus_rest_of_chains(node)
+            else self.chains.nodes_and_downstream_in_chains(node)
         )
         results = (value for later in nodes for value in self.chains.half_outputs(later))
         reached = {copy for value in results for copy in self.chains.value_and_rearranged_copies(value)}

@@ -10,7 +10,7 @@ from onnxlint.evaluate import memory
 from onnxlint.evaluate.cases import InputCase
 from onnxlint.evaluate.request import Progress
 from onnxlint.ir.graph import Node
-from onnxlint.runtime.emulation.cuts import GraphSlice, total_weight_bytes, weights_read_by
+from onnxlint.runtime.emulation.cuts import GraphSlice, stored_tensors_read_by, total_weight_bytes
 from onnxlint.runtime.emulation.overrides import NO_OVERRIDES, EmulationOverrides, round_every_node
 from onnxlint.runtime.emulation.runner import Feeds, Outputs, WorkerSession, open_emulation_session
 from onnxlint.runtime.failures import FailureCause, RunError, RunFailure
@@ -33,7 +33,7 @@ EXACT, DEPLOYED = RunConfiguration(), RunConfiguration(rounded=None)
 
 
 class Baseline(NamedTuple):
-    """The outputs that count as right, for each case."""
+    """Sets of inputs, and for each the outputs that count as correct in a comparison."""
 
     cases: Sequence[InputCase]
     outputs: Sequence[Outputs]  # with the inner values that excuses look at, as far as they are known
@@ -54,7 +54,7 @@ class RunCounter:
 
 
 class ModelRunner:
-    """Runs one model, or a part of it, and counts the runs. Each method raises `RunError` if it does not run."""
+    """Runs one model, or a part of it, and counts the runs. A failure raises `RunError`, unless noted."""
 
     def __init__(
         self,
@@ -95,7 +95,7 @@ class ModelRunner:
         with self.open_session(version, cut) as runner:
             return [self.run(runner, case.feeds) for case in cases]
 
-    def try_run_each(
+    def try_run_on_each_feed_set(
         self, version: RunConfiguration, all_feeds: Sequence[Feeds], cut: GraphSlice | None = None
     ) -> list[Outputs | RunFailure]:
         """Run one configuration on each set of inputs. Returns the outputs of each, or its failure."""
@@ -120,4 +120,4 @@ def is_small_model(typing: TypeCheckResult) -> bool:
     """Whether the model has so few nodes and weights that a run on small inputs costs next to nothing."""
     program = typing.program
     nodes = sum(len(scope.nodes) for scope in program.scopes)
-    return nodes <= _SMALL_NODES and total_weight_bytes(weights_read_by(program.main.nodes)) <= _SMALL_BYTES
+    return nodes <= _SMALL_NODES and total_weight_bytes(stored_tensors_read_by(program.main.nodes)) <= _SMALL_BYTES

@@ -21,7 +21,10 @@ Rows = slice | tuple[()]  # the latter for a scalar
 
 
 class StoredFloats:
-    """A readable float tensor of a model, or its transpose. It can stand in for a `Dequantized`."""
+    """Reads a model's float constant, or its transpose, whole or a few rows at a time.
+
+    It can be used in place of a `DequantizedArray`.
+    """
 
     has_step_sizes = False
 
@@ -36,36 +39,38 @@ class StoredFloats:
 
     @cached_property
     def numbers(self) -> Array:
-        """All its numbers."""
+        """The whole tensor as an array, transposed if that was asked for."""
         numbers = self.first_numbers(tensors.element_count(self._tensor)).reshape(self._tensor.dims)
         return numbers.T if self._is_transposed else numbers
 
     def first_numbers(self, count: int) -> Array:
-        """Its first numbers, in the order in which they are stored."""
+        """The tensor's first `count` elements in storage order, as a flat array."""
         return (
-            self._read(self._span, 0, count) if self._span else arrays.first_numbers(self._model, self._tensor, count)
+            self._read_element_range(self._span, 0, count)
+            if self._span
+            else arrays.read_first_numbers(self._model, self._tensor, count)
         )
 
     def blocks(self) -> list[Rows]:
-        """Divide it into small runs of whole rows."""
+        """Slices that divide the tensor's first axis into small blocks of whole rows."""
         if not self.shape:
             return [()]
         rows = max(_BLOCK // math.prod(self.shape[1:]), 1)
         return [slice(start, start + rows) for start in range(0, self.shape[0], rows)]
 
     def rows(self, rows: Rows) -> Array:
-        """The numbers of a run of rows, such as one of its `blocks`, in float32."""
+        """Read a slice of the tensor's rows, such as one from `blocks`, as float32."""
         if self._span is None or self._is_transposed or not isinstance(rows, slice):
             return arrays.as_float32(self.numbers[rows])
         width = math.prod(self.shape[1:])
-        numbers = self._read(self._span, (rows.start or 0) * width, rows.stop * width)
+        numbers = self._read_element_range(self._span, (rows.start or 0) * width, rows.stop * width)
         return arrays.as_float32(numbers).reshape(-1, *self.shape[1:])
 
     def select_elements(self, index: Any) -> DequantizedArray:
         """The elements that a NumPy index selects."""
         return DequantizedArray(self.rows(index) if isinstance(index, slice) else np.asarray(self.numbers[index]))
 
-    def _read(self, span: ByteSpan, first: int, end: int) -> Array:
+    def _read_element_range(self, span: ByteSpan, first: int, end: int) -> Array:
         assert self._dtype is not None
         start, stop = (min(span.start + self._dtype.itemsize * index, span.end) for index in (first, end))
         return np.frombuffer(self._model.source.read(start, stop), self._dtype)

@@ -16,14 +16,19 @@ from onnxlint.evaluate.cases import InputCase
 from onnxlint.evaluate.evaluator import Evaluator
 from onnxlint.evaluate.explain.search import find_earliest_bad_value
 from onnxlint.evaluate.plan.fitting import case_from_sample, raise_if_sample_at_fault
-from onnxlint.evaluate.plan.planner import InputPlanner, describe_feed_shapes, sound_or_image_inputs
+from onnxlint.evaluate.plan.planner import InputPlanner, describe_feed_shapes, possible_sound_or_image_inputs
 from onnxlint.evaluate.plan.sample_files import RawSample
 from onnxlint.evaluate.plan.usage import RealisticCaseMaker
 from onnxlint.evaluate.regions import input_specs_of_graph_cut
 from onnxlint.evaluate.run import Baseline, RunConfiguration
 from onnxlint.ir.graph import Value
 from onnxlint.model.dtypes import FLOATS
-from onnxlint.runtime.emulation.cuts import GraphSlice, is_computed_at_run_time, whole_model_slice, with_upstream_values
+from onnxlint.runtime.emulation.cuts import (
+    GraphSlice,
+    is_neither_model_input_nor_stored,
+    whole_model_slice,
+    with_upstream_values,
+)
 from onnxlint.runtime.emulation.overrides import NO_OVERRIDES, EmulationOverrides
 from onnxlint.runtime.emulation.probes import KernelInternalValueKey
 from onnxlint.runtime.emulation.runner import Feeds, Outputs
@@ -37,7 +42,7 @@ _MOST_NAN = 0.5  # of an output in exact arithmetic; with more, agreeing with th
 _NEAR = 8  # values upstream of a NaN, among which its cause is looked for
 
 
-def whole_model_cut_for_samples(typing: TypeCheckResult, samples: Sequence[RawSample]) -> GraphSlice:
+def whole_model_slice_for_samples(typing: TypeCheckResult, samples: Sequence[RawSample]) -> GraphSlice:
     """The input and output names with which to run the whole model on these samples.
 
     An input that has a default is included only if every sample gives it.
@@ -86,10 +91,10 @@ class UnroundedModelRunner:
     def run_generated_cases(self, samples: Sequence[InputCase]) -> Baseline:
         """Run generated inputs, to complement the samples, and return the outputs as a baseline.
 
-        If all are much larger in magnitude than the samples, each tensor's largest value is recorded apart, in
-        `loud_peaks`, as it needs no safety margin against overflow.
+        If their sound or image inputs are all much larger in magnitude than the samples', each tensor's largest value
+        goes into `loud_peaks` instead of `peaks`. Such values need no safety margin against overflow.
         """
-        names = sound_or_image_inputs(self._program, self.inputs)
+        names = possible_sound_or_image_inputs(self._program, self.inputs)
         with self._open_input_planner() as (planner, _):
             cases = self._generate_cases(planner)
             return self._make_baseline_and_record_peaks(
@@ -111,15 +116,15 @@ class UnroundedModelRunner:
 
     def computed_float_values(self) -> list[Value]:
         """The float tensors that the main graph computes."""
-        type_of = self.typing.types.actual
+        type_of = self.typing.types.actual_type
         return [
             value
             for value in self._program.main.values.values()
-            if is_computed_at_run_time(value) and type_of(value) in FLOATS
+            if is_neither_model_input_nor_stored(value) and type_of(value) in FLOATS
         ]
 
     def require_comparable_outputs(self, baseline: Baseline, *, is_own: bool) -> None:
-        """Raise `RunError` if the baseline's outputs are all empty, or one is mostly NaN or infinite.
+        """Raise `RunError` if the baseline's outputs are all empty, or one is mostly NaN or positive infinity.
 
         `is_own` says that the baseline came from this model. The message then also names the node where the NaN or
         infinity begins.
@@ -163,7 +168,7 @@ class UnroundedModelRunner:
             return ""
         words, constant = (
             f"; that begins at {first.node.op} `{first.name}`",
-            describe_suspect_constant(self.typing, first),
+            describe_constant_behind_non_finite(self.typing, first),
         )
         return f"{words}, and {constant}" if constant else words
 
@@ -210,7 +215,7 @@ class UnroundedModelRunner:
     def _peak_dict_for_probed_value(
         self, probed: Value | KernelInternalValueKey, *, is_loud: bool
     ) -> dict[Value, float]:
-        """The dictionary that records the largest magnitude seen for this tensor, or quantity inside a kernel."""
+        """Choose which of this runner's dictionaries, such as `peaks` or `inner_peaks`, records a probe's maximum."""
         if isinstance(probed, KernelInternalValueKey) and probed.what == "count":
             return self.weight_counts
         if is_loud:
@@ -252,10 +257,10 @@ class UnroundedModelRunner:
             raise
 
 
-def describe_suspect_constant(typing: TypeCheckResult, value: Value) -> str | None:
+def describe_constant_behind_non_finite(typing: TypeCheckResult, value: Value) -> str | None:
     """Describe a constant that may have made `value` NaN or infinite, or return None.
 
-    It is one shortly upstream that is 0, NaN or infinite.
+    That is a float constant a few steps upstream whose elements are all 0, all NaN or all infinite.
     """
     for source in with_upstream_values([value])[:_NEAR]:
         number = typing.facts.constants.uniform_number(source) if source.stored_type in FLOATS else None

@@ -103,7 +103,7 @@ class WeightMatcher:
         A constant that packs several tensors gets the relation of its least similar part.
         """
         parameters = {used for each in self._quantized.values() for used in each.scale_and_zero_point_inputs}
-        floats = (value for value in _float_constants(self.typing) if value not in parameters)
+        floats = (value for value in _readable_float_constants(self.typing) if value not in parameters)
         matched = ((value, self.find_source_matches(value)) for value in (*floats, *self._quantized))
         return {
             value: max((each.kinship for each in found), key=lambda k: k.value) for value, found in matched if found
@@ -114,10 +114,10 @@ class WeightMatcher:
         return [value for value, kinship in self.relations_to_source.items() if kinship in kinships]
 
     def weights_from_other_training(self) -> list[Value]:
-        """The constants that prove, without a run, that the model was not made from this source.
+        """The constants that show, without a run, that the model was not made from this source.
 
-        They are those that resemble a source tensor but differ by more than rounding. Failing that, they are all the
-        weights, if none resembles the source's.
+        They are those that resemble a source tensor but differ by more than rounding. If there are none, and no weight
+        resembles any of the source's, all the weights are returned.
         """
         weights = [value for value in self.relations_to_source if _is_weight_shape(_shape_of(value))]
         is_foreign = (
@@ -127,8 +127,8 @@ class WeightMatcher:
         return self.constants_with_relation(WeightRelation.STALE) or (weights if is_foreign else [])
 
     @property
-    def are_mostly_foreign(self) -> bool:
-        """Whether over half of the weights that can be compared are like none of the source's."""
+    def are_most_weights_unlike_source(self) -> bool:
+        """Whether over half of the comparable weights resemble no tensor of the source model."""
         kinships = [
             kinship for value, kinship in self.relations_to_source.items() if _is_weight_shape(_shape_of(value))
         ]
@@ -141,27 +141,29 @@ class WeightMatcher:
 
     @property
     def has_undecodable_weights(self) -> bool:
-        """Whether some weights are packed in a way that cannot be undone here."""
+        """Whether some quantised weights are stored in a format that onnxlint cannot dequantise."""
         return any(
             self._read_dequantized(value) is None for value in self._quantized if not self.find_source_matches(value)
         )
 
     def is_rounded_from_source(self, value: Value) -> bool:
-        """Whether a constant is one whole tensor of the source, rounded."""
+        """Whether a constant equals one whole tensor of the source model, apart from rounding."""
         return [match.kinship for match in self.find_source_matches(value)] == [WeightRelation.ROUNDED]
 
     def floats_before_rounding(self, value: Value) -> Array | None:
         """The source model's floats that a constant was rounded from, in the constant's layout; or None."""
         return (
-            self._floats(self.find_source_matches(value)[0].source).numbers.astype(np.float32)
+            self._stored_floats_of_candidate(self.find_source_matches(value)[0].source).numbers.astype(np.float32)
             if self.is_rounded_from_source(value)
             else None
         )
 
-    def as_source_tensors(self, value: Value, most_bytes: int) -> dict[Value, TensorProto]:
-        """The source's tensors, changed as this constant shows them to be. Only certain counterparts are included.
+    def replacements_for_source_tensors(self, value: Value, most_bytes: int) -> dict[Value, TensorProto]:
+        """Map each source tensor that this constant matches to a replacement that has the constant's changes.
 
-        Rescaled ones get the factors alone, and so stay free of the constant's rounding.
+        A rescaled match gets the source's numbers times the channel factors, and so stays free of the constant's
+        rounding. Any other match gets the constant's numbers, if it is unambiguous and differs by more than rounding.
+        Empty if the constant takes more than `most_bytes` as float32.
         """
         stored, changed = self._read_dequantized(value), {}
         if stored is None or 4 * math.prod(stored.shape) > most_bytes:
@@ -170,25 +172,28 @@ class WeightMatcher:
             if match.source.value.stored_type == "float64":
                 continue
             if match.factors is not None:
-                numbers = self._floats(match.source).numbers * match.factors
-            elif match.kinship is not WeightRelation.ROUNDED and self._is_certain(value, match, part):
+                numbers = self._stored_floats_of_candidate(match.source).numbers * match.factors
+            elif match.kinship is not WeightRelation.ROUNDED and self._is_match_unambiguous(value, match, part):
                 numbers = part.numbers
             else:
                 continue
             changed[match.source.value] = _float32_tensor(numbers.T if match.source.is_transposed else numbers)
         return changed
 
-    def _is_certain(self, value: Value, match: WeightMatch, stored: Constant) -> bool:
-        """Whether the graph, or the want of any other of its shape, shows which tensor a constant stands for."""
+    def _is_match_unambiguous(self, value: Value, match: WeightMatch, stored: Constant) -> bool:
+        """Whether the matched source tensor surely corresponds to the constant `value`.
+
+        That holds if it has the same name or reader, or if it is the source's only tensor of that shape and no scalar.
+        """
         others = {candidate.value for candidate in self._source_tensors_by_shape[stored.shape]}
         return match.source.value in self._pairing.find_counterparts(value) or (len(others) == 1 and bool(stored.shape))
 
     def original_float32_tensor(self, constant: Value) -> tuple[TensorProto, bool] | None:
-        """The float32 tensor that a small constant was converted from, and whether the two are the same.
+        """The source's float32 tensor for a small constant, and whether their numbers are equal; None if unknown.
 
         The constant's own type says nothing, since a repair may have stored its rounded numbers in float32.
         """
-        if not self._can_be_restored(constant) or len(found := self.find_source_matches(constant)) != 1:
+        if not self._may_restore_constant(constant) or len(found := self.find_source_matches(constant)) != 1:
             return None
         (match,), stored = found, self._own.read_array(constant)
         assert stored is not None
@@ -199,13 +204,13 @@ class WeightMatcher:
         if match.kinship is not WeightRelation.ROUNDED or match.off or not is_certain:
             return None
         with np.errstate(over="ignore"):
-            numbers = self._floats(match.source).numbers.astype("<f4")
+            numbers = self._stored_floats_of_candidate(match.source).numbers.astype("<f4")
         return _float32_tensor(numbers), np.array_equal(numbers, stored, equal_nan=True)
 
     @cached_property
     def originals_of_changed_constants(self) -> dict[Value, TensorProto]:
         """The source's tensor for each small constant whose numbers a conversion has changed."""
-        originals = ((value, self.original_float32_tensor(value)) for value in _float_constants(self.typing))
+        originals = ((value, self.original_float32_tensor(value)) for value in _readable_float_constants(self.typing))
         return {value: found[0] for value, found in originals if found and not found[1]}
 
     def hooks_rounding_source_constants(self) -> dict[Use, Disturbance]:
@@ -224,10 +229,11 @@ class WeightMatcher:
             roundings |= dict.fromkeys(uses, partial(add_rounding_to_multiple, match.step))
         return roundings
 
-    def _can_be_restored(self, value: Value) -> bool:
+    def _may_restore_constant(self, value: Value) -> bool:
         """Whether a fix may replace this constant with the source model's original.
 
-        It may not for a model input's default, a large tensor, or the weights of an op such as MatMul or Conv.
+        False for a model input's default, a very large tensor, and all but small weights of an op such as MatMul or
+        Conv.
         """
         if value.full_stored_tensor is None or value.stored_type not in FLOATS - {"float64"} or not value.uses:
             return False
@@ -239,13 +245,20 @@ class WeightMatcher:
     def _read_dequantized(self, value: Value) -> Constant | None:
         if value in self._quantized:
             return self._own.dequantize(self._quantized[value])
-        if value in self._own_floats and value.full_stored_tensor is not None and _is_weight_shape(_shape_of(value)):
+        if (
+            value in self._correctly_typed_float_constants
+            and value.full_stored_tensor is not None
+            and _is_weight_shape(_shape_of(value))
+        ):
             return StoredFloats(self.typing.program.model, value.full_stored_tensor)
         numbers = self._own.read_array(value)
         return None if numbers is None else DequantizedArray(numbers)
 
     def _split_packed_qkv(self, value: Value, stored: Constant) -> list[Constant]:
-        """Split a constant into the tensors that it packs, as attention packs queries, keys and values."""
+        """Split an attention op's packed constant into its query, key and value parts.
+
+        Any other constant is returned whole. The list is empty if the source has no tensor of a fitting shape.
+        """
         shape = stored.shape
         if 0 in shape:
             return []
@@ -261,7 +274,7 @@ class WeightMatcher:
     @cached_property
     def _source_tensors_by_shape(self) -> dict[tuple[int, ...], list[SourceTensorCandidate]]:
         by_shape: dict[tuple[int, ...], list[SourceTensorCandidate]] = {}
-        for value in _float_constants(self._source):
+        for value in _readable_float_constants(self._source):
             shape = _shape_of(value)
             by_shape.setdefault(shape, []).append(SourceTensorCandidate(value))
             if len(shape) == 2:
@@ -269,14 +282,16 @@ class WeightMatcher:
         return by_shape
 
     @cached_property
-    def _own_floats(self) -> dict[Value, None]:
+    def _correctly_typed_float_constants(self) -> dict[Value, None]:
         """The model's readable float constants that are used in the type in which they are stored."""
         intended = self.typing.types.intended
-        return dict.fromkeys(value for value in _float_constants(self.typing) if intended(value) == value.stored_type)
+        return dict.fromkeys(
+            value for value in _readable_float_constants(self.typing) if intended(value) == value.stored_type
+        )
 
     @cached_property
     def _readable_source_constants(self) -> set[Value]:
-        return set(_float_constants(self._source))
+        return set(_readable_float_constants(self._source))
 
     def _find_best_match(self, value: Value, stored: Constant) -> WeightMatch:
         tried: dict[SourceTensorCandidate, WeightMatch] = {}
@@ -307,34 +322,34 @@ class WeightMatcher:
         yield candidates[int(np.argmax(_mean_cosine_similarities(corners, corner)))]
 
     def _read_top_left_block(self, candidate: SourceTensorCandidate) -> Array:
-        """A few numbers from the start of one of the source's tensors."""
+        """Read a small block from the start of a source tensor, by which to rank candidates cheaply."""
         shape = _shape_of(candidate.value)
         rows = min(shape[0], _CORNER) if len(shape) > 1 else 1
         needed = rows * math.prod(shape[1:]) if len(shape) > 1 else min(math.prod(shape), _CORNER**2)
-        start = self._floats(candidate).first_numbers(needed)
+        start = self._stored_floats_of_candidate(candidate).first_numbers(needed)
         corner = _top_left_block(start.reshape(rows, -1) if len(shape) > 1 else start)
         return corner.T if candidate.is_transposed else corner
 
-    def _floats(self, candidate: SourceTensorCandidate) -> StoredFloats:
+    def _stored_floats_of_candidate(self, candidate: SourceTensorCandidate) -> StoredFloats:
         tensor = candidate.value.full_stored_tensor
         assert tensor is not None  # only readable constants are candidates
         return StoredFloats(self._source.program.model, tensor, is_transposed=candidate.is_transposed)
 
     def _compare_with_candidate(self, stored: Constant, candidate: SourceTensorCandidate) -> WeightMatch:
-        source = self._floats(candidate)
+        source = self._stored_floats_of_candidate(candidate)
         is_weight = _is_weight_shape(source.shape)
         off, step = self._count_mismatches_and_fit_scale(stored, source)
         if off < (_FEWEST_OFF if is_weight else 1):
             return WeightMatch(WeightRelation.ROUNDED, candidate, off, step)
         with np.errstate(all="ignore"):
             fits = list(_fit_per_channel_factors(stored.numbers, source.numbers)) if is_weight else []
-        if not _is_scaled_afterwards(candidate.value):  # a factor for each single number would explain anything
+        if not _is_layer_output_scaled(candidate.value):  # a factor for each single number would explain anything
             fits = [factors for factors in fits if factors.size < math.prod(source.shape)]
         for factors in fits:
             left, finer_step = self._count_mismatches_and_fit_scale(stored, source, factors)
             if left < _FEWEST_OFF:
                 return WeightMatch(WeightRelation.RESCALED, candidate, off, finer_step, factors)
-        if is_weight and _cosine(stored.numbers, source.numbers) >= _LEAST_LIKENESS:
+        if is_weight and _cosine_similarity(stored.numbers, source.numbers) >= _LEAST_LIKENESS:
             return WeightMatch(WeightRelation.STALE, candidate, off)
         return WeightMatch(WeightRelation.FOREIGN, candidate, off)
 
@@ -370,17 +385,17 @@ class WeightMatcher:
 
         Differences that float rounding, clipping or a converter's clamping explains are not counted.
         """
-        slack = share * stored.steps + _LEAST_STEP
-        if stored.has_step_sizes and ((is_near := gaps <= slack).all() or (is_near | stored.is_clipped).all()):
+        slack = share * stored.step_sizes + _LEAST_STEP
+        if stored.has_step_sizes and ((is_near := gaps <= slack).all() or (is_near | stored.is_at_extreme_level).all()):
             return 0  # the usual case, told with less work
         if (is_near := gaps <= np.abs(source) * self._relative_step + slack).all():
             return 0
-        if not (is_off := np.logical_not(is_near | stored.is_clipped)).any():
+        if not (is_off := np.logical_not(is_near | stored.is_at_extreme_level)).any():
             return 0
-        return int(np.count_nonzero(~_is_explained_by_clamping(source[is_off], np.asarray(stored.numbers)[is_off])))
+        return int(np.count_nonzero(~_mask_of_equal_or_clamped(source[is_off], np.asarray(stored.numbers)[is_off])))
 
 
-def _float_constants(typing: TypeCheckResult) -> list[Value]:
+def _readable_float_constants(typing: TypeCheckResult) -> list[Value]:
     """The model's float constants that some node reads, and whose data is available."""
     stored = (
         value for _, value, _ in typing.program.stored_tensors if value and value.uses and value.stored_type in FLOATS
@@ -437,8 +452,11 @@ def _mean_cosine_similarities(corners: Array, corner: Array) -> Array:
     return np.asarray(np.max([mean_cosine_along(axis) for axis in axes], axis=0))
 
 
-def _is_scaled_afterwards(weight: Value) -> bool:
-    """Whether a layer's result, or that plus a bias, meets factors that an optimiser could fold into its weight."""
+def _is_layer_output_scaled(weight: Value) -> bool:
+    """Whether the layer that reads this weight is followed by a Mul, Div or BatchNormalization.
+
+    An Add of a bias may lie between them. An optimiser could fold such factors into the weight.
+    """
     results = [value for layer, _ in weight.uses for value in layer.outputs]
     results += [value for result in results for node, _ in result.uses if node.op == "Add" for value in node.outputs]
     return any(node.op in ("BatchNormalization", "Mul", "Div") for result in results for node, _ in result.uses)
@@ -464,14 +482,14 @@ def _fit_per_channel_factors(stored: Array, source: Array) -> Iterator[Array]:
             yield np.expand_dims(factors.astype(np.float32), others)
 
 
-def _cosine(one: Array, other: Array) -> float:
+def _cosine_similarity(one: Array, other: Array) -> float:
     with np.errstate(all="ignore"):
         one, other = (np.nan_to_num(np.asarray(each, np.float32), posinf=0, neginf=0) for each in (one, other))
         sizes = root_mean_square(one) * root_mean_square(other)
         return float(np.mean(one * other, dtype=np.float64) / sizes) if sizes else 0.0
 
 
-def _is_explained_by_clamping(source: Array, stored: Array) -> Array:
+def _mask_of_equal_or_clamped(source: Array, stored: Array) -> Array:
     """A mask of the stored numbers that equal the source's, or are a converter's stand-in for a huge or tiny one."""
     stored = stored.astype(np.float32)
     is_same = (source == stored) | (np.isnan(source) & np.isnan(stored))

@@ -6,7 +6,7 @@ from typing import Any
 
 from onnxlint.ir.declarations import attach_constant_tensor, attach_declared_types, declared_type
 from onnxlint.ir.flow import sort_topologically
-from onnxlint.ir.functions import LocalFunctions, count_graph_entries, function_key, nesting_depth_error
+from onnxlint.ir.functions import LocalFunctions, function_key, graph_size_budget_cost, nesting_depth_error
 from onnxlint.ir.graph import Node, Program, Scope, StructuralDefect, Use, Value
 from onnxlint.model.dtypes import NAMES
 from onnxlint.model.errors import (
@@ -19,7 +19,7 @@ from onnxlint.model.errors import (
     too_many_nodes_error,
 )
 from onnxlint.model.model import Model
-from onnxlint.model.proto import FunctionProto, GraphProto, TensorProto, text
+from onnxlint.model.proto import FunctionProto, GraphProto, TensorProto, field_as_str
 from onnxlint.model.tensors import describe_length_mismatch, has_valid_inline_raw_data
 from onnxlint.model.walk import attribute_tensors
 from onnxlint.ops import signatures
@@ -28,7 +28,7 @@ from onnxlint.ops.signatures import Signature
 
 def normalize_domain(name: str) -> str:
     """An op's domain, with "" for both spellings of the standard one."""
-    return "" if name == "ai.onnx" else text(name)
+    return "" if name == "ai.onnx" else field_as_str(name)
 
 
 def _opset_versions_by_domain(imports: Iterable[Any]) -> dict[str, int]:
@@ -49,7 +49,7 @@ class _ProgramBuilder:
     def __init__(self, program: Program) -> None:
         self.program = program
         self.functions = LocalFunctions(program.model)
-        self.budget = GraphSizeBudget(program.model.file_size_for_graph_limits)
+        self.budget = GraphSizeBudget(program.model.file_size_for_entry_budget)
         self.node_count = 0
         self.captures: dict[Node, dict[Value, None]] = {}
         self.operators: dict[Scope, dict[tuple[str, str], tuple[str, Signature | None]]] = {}
@@ -65,7 +65,7 @@ class _ProgramBuilder:
         if scope.depth - scope.root.depth > MAX_SUBGRAPH_DEPTH:
             raise subgraph_depth_error()
         if isinstance(proto, GraphProto):
-            self._count_against_size_limit(scope, count_graph_entries(proto))
+            self._spend_graph_size_budget(scope, graph_size_budget_cost(proto))
         self.program.scopes.append(scope)
         if isinstance(proto, FunctionProto):
             scope.inputs = [self._define_value(scope, name, None) for name in proto.input]
@@ -90,12 +90,15 @@ class _ProgramBuilder:
                 self._record_defect(f"`{value.name}` depends on itself: the graph has a cycle", scope, node, value.name)
 
     def _record_unnamed_input_or_output(self, scope: Scope, kind: str, names: list[str]) -> None:
-        """Record a defect if a graph's input or output has an empty name. Only a node's may be empty."""
+        """Record a defect if a graph's input or output has an empty name.
+
+        Empty names are legal only for a node's omitted inputs and outputs.
+        """
         if "" in names:
             self._record_defect(f"{kind} #{names.index('')} of the graph has no name", scope, None, None)
 
-    def _count_against_size_limit(self, scope: Scope, entries: int) -> None:
-        """Count nodes, values or attributes against the limit that the file's size sets, before building them.
+    def _spend_graph_size_budget(self, scope: Scope, entries: int) -> None:
+        """Charge this many nodes, values or attributes to the `GraphSizeBudget`, before they are built.
 
         Those in function bodies are skipped here, since `LocalFunctions` counts them.
         """
@@ -116,7 +119,7 @@ class _ProgramBuilder:
             if name and type(name) is str and name not in values:  # nearly always
                 value = values[name] = Value(name, scope)
             else:
-                name = text(name)
+                name = field_as_str(name)
                 value = inputs.pop(name) if name in inputs else self._define_value(scope, name, None)
             value.stored_type = NAMES.get(tensor.data_type)
             scope.initializers.append(value)
@@ -165,17 +168,17 @@ class _ProgramBuilder:
         for node, slot, name in unresolved:
             node.inputs[slot] = self._resolve_input_and_record_use(node, slot, name)
         for node in nested:
-            self._add_node_tensors_and_subgraphs(node)
+            self._add_node_tensors_and_bodies(node)
 
     def _define_value(self, scope: Scope, name: str, node: Node | None) -> Value:
         """Create a value and add it to its scope. Records a defect if the name is already defined."""
-        value = Value(text(name), scope, node)
+        value = Value(field_as_str(name), scope, node)
         if name:
             if value.name in scope.values or (node and _shadows_outer_name(scope, value.name)):
                 self._record_defect(f"`{value.name}` is defined twice", scope, node, value.name)
             scope.values.setdefault(value.name, value)
         else:
-            self._count_against_size_limit(scope, 1)
+            self._spend_graph_size_budget(scope, 1)
         return value
 
     def _resolve_input_and_record_use(self, node: Node, slot: int, name: str) -> Value:
@@ -183,8 +186,8 @@ class _ProgramBuilder:
         if not name:
             self.program.absent.uses.append(Use(node, slot))
             return self.program.absent
-        scope, name = node.scope, text(name)
-        value = scope.lookup(name)
+        scope, name = node.scope, field_as_str(name)
+        value = scope.lookup_value(name)
         if value is None:
             reader = None if node.is_scope_output_node else node
             message = f"`{name}` is used but never defined"
@@ -203,9 +206,9 @@ class _ProgramBuilder:
             value.scope.misplaced = owner, value
         return value
 
-    def _add_node_tensors_and_subgraphs(self, node: Node) -> None:
+    def _add_node_tensors_and_bodies(self, node: Node) -> None:
         """Register the tensors in a node's attributes, and build its subgraphs or the function body it calls."""
-        self._count_against_size_limit(node.scope, len(node.proto.attribute))
+        self._spend_graph_size_budget(node.scope, len(node.proto.attribute))
         if node.op in ("Constant", "ConstantOfShape") and node.outputs:
             attach_constant_tensor(node)
             if (tensor := node.outputs[0].stored_tensor) is not None:
@@ -214,20 +217,22 @@ class _ProgramBuilder:
         key = function_key(node.proto)
         if node.signature is None and (function := self.functions.by_key.get(key)):
             if key in self.functions.recursive:
-                self._record_defect(f"the function `{text(function.name)}` calls itself", node.scope, node, None)
+                self._record_defect(
+                    f"the function `{field_as_str(function.name)}` calls itself", node.scope, node, None
+                )
                 return
             opsets = self.program.main.opsets | _opset_versions_by_domain(function.opset_import)
             node.is_call = True
-            node.bodies = {text(function.name): Scope(function, node, text(function.name), opsets)}
+            node.bodies = {field_as_str(function.name): Scope(function, node, field_as_str(function.name), opsets)}
         else:
             bodies = {}
             for attribute in node.proto.attribute:
-                self._count_against_size_limit(
+                self._spend_graph_size_budget(
                     node.scope, len(attribute.tensors) + len(attribute.sparse_tensors) + len(attribute.graphs)
                 )
                 for tensor in attribute_tensors(attribute):
                     self._register_stored_tensor(tensor, None, node)
-                role = text(attribute.name)
+                role = field_as_str(attribute.name)
                 graphs = {f"{role}[{i}]": graph for i, graph in enumerate(attribute.graphs)}
                 for name, graph in ({role: attribute.g} if attribute.HasField("g") else graphs).items():
                     if name in bodies:
@@ -248,8 +253,10 @@ def _op_name_and_signature(scope: Scope, domain: str, op: str) -> tuple[str, Sig
 
     An op without a known signature gets None, and its domain as a prefix to its name.
     """
-    domain, op = normalize_domain(domain), text(op)
-    signature = signatures.find(domain, op, scope.opsets.get(domain, 1)) if domain or "" in scope.opsets else None
+    domain, op = normalize_domain(domain), field_as_str(op)
+    signature = (
+        signatures.find_signature(domain, op, scope.opsets.get(domain, 1)) if domain or "" in scope.opsets else None
+    )
     # A name in another domain may mean anything, so it must not pass for the standard op.
     return op if signature else f"{domain or 'ai.onnx'}.{op}", signature
 

@@ -17,7 +17,7 @@ def node_constraints(node: Node) -> list[TypeConstraint]:
     They are built on the first call, and cached on the node.
     """
     if node.constraints is None:
-        node.constraints = [*_operator_constraints(node), *_call_and_subgraph_constraints(node)]
+        node.constraints = [*_constraints_from_signature(node), *_call_and_subgraph_constraints(node)]
         for reader in (node, *(body.exit for body in node.bodies.values())):
             reader.slot_constraints = [None] * len(reader.inputs)
         for constraint in node.constraints:
@@ -29,7 +29,7 @@ def node_constraints(node: Node) -> list[TypeConstraint]:
 
 
 def constraint_of_use(use: Use) -> TypeConstraint | None:
-    """The type constraint that this input is part of. A model's output, or an input of an unknown op, has none."""
+    """The type constraint that this input is part of. None for a model output or an unknown op's input."""
     node, slot = use
     owner = node.scope.owner if node.is_scope_output_node else node
     if owner is None:
@@ -67,7 +67,7 @@ def is_model_output(use: Use) -> bool:
 
 
 def is_cast_input(use: Use) -> bool:
-    """Whether this is the input that a Cast or CastLike converts."""
+    """Whether this use is the first input of a Cast or CastLike, which is the tensor being converted."""
     return use.slot == 0 and use.node.op in traits.CASTS and bool(use.node.outputs)
 
 
@@ -111,7 +111,7 @@ def _scan_first_state_slot(node: Node) -> int:
     return int(node.signature is not None and node.signature.since == 8)  # for its sequence_lens
 
 
-def _operator_constraints(node: Node) -> Iterator[TypeConstraint]:
+def _constraints_from_signature(node: Node) -> Iterator[TypeConstraint]:
     if (signature := node.signature) is None:
         return
     constraints: dict[str | int, TypeConstraint] = {}
@@ -122,7 +122,7 @@ def _operator_constraints(node: Node) -> Iterator[TypeConstraint]:
             and (parameter := signature.input_parameter(slot))
             and not (passes_on and parameter.arity == "mixed")
         ):
-            key = parameter.variable if signature.shares_type_variable(parameter) else slot
+            key = parameter.variable if signature.must_match_type_variable(parameter) else slot
             if key not in constraints:
                 constraints[key] = TypeConstraint(node, OPERATOR, [], [])
                 constraints[key].allowed = signature.allowed[parameter.variable] if signature.exact else None
@@ -141,16 +141,18 @@ def _call_and_subgraph_constraints(node: Node) -> Iterator[TypeConstraint]:
             exits = [Use(node.bodies[role].exit, slot) for role in ("then_branch", "else_branch")]
             yield TypeConstraint(node, BRANCHES, exits, [value])
     elif node.is_call:
-        yield from _body_constraints(node, next(iter(node.bodies.values())), (0, 0, 0), 0)
+        yield from _node_to_body_constraints(node, next(iter(node.bodies.values())), (0, 0, 0), 0)
     elif node.op == "Loop":
-        yield from _body_constraints(node, node.bodies["body"], (2, 2, 1), max(len(node.inputs) - 2, 0))
+        yield from _node_to_body_constraints(node, node.bodies["body"], (2, 2, 1), max(len(node.inputs) - 2, 0))
     else:
         offset = _scan_first_state_slot(node)
         states = len(node.inputs) - offset - node.int_attribute("num_scan_inputs")
-        yield from _body_constraints(node, node.bodies["body"], (offset, 0, 0), states)
+        yield from _node_to_body_constraints(node, node.bodies["body"], (offset, 0, 0), states)
 
 
-def _body_constraints(node: Node, body: Scope, skipped: tuple[int, int, int], states: int) -> Iterator[TypeConstraint]:
+def _node_to_body_constraints(
+    node: Node, body: Scope, skipped: tuple[int, int, int], states: int
+) -> Iterator[TypeConstraint]:
     """The type constraints that tie a node's inputs and outputs to those of its subgraph or function.
 
     `skipped` has three counts of leading slots that have no partner: among the node's inputs, the body's inputs, and

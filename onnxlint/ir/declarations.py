@@ -4,13 +4,13 @@ from collections.abc import Sequence
 
 from onnxlint.ir.graph import UNDEFINED, Node, Scope, Value
 from onnxlint.model.dtypes import CODES, NAMES, type_proto_to_string
-from onnxlint.model.proto import GraphProto, TensorProto, ValueInfoProto, text
+from onnxlint.model.proto import GraphProto, TensorProto, ValueInfoProto, field_as_str
 
 Dims = tuple[int | str, ...]  # a size, or the name of an open one; "" if it has no name
 
 
 def declared_dims(declaration: ValueInfoProto | None) -> Dims | None:
-    """The declared dimensions of a tensor, or of the tensors in a container. None if its rank is unknown."""
+    """The declared dimensions of a tensor, or of those in a sequence or optional. None if none are declared."""
     if declaration is None:
         return None
     type_ = declaration.type
@@ -19,7 +19,7 @@ def declared_dims(declaration: ValueInfoProto | None) -> Dims | None:
     if not type_.tensor_type.HasField("shape"):
         return None
     return tuple(
-        dim.dim_value if dim.HasField("dim_value") and dim.dim_value >= 0 else text(dim.dim_param)
+        dim.dim_value if dim.HasField("dim_value") and dim.dim_value >= 0 else field_as_str(dim.dim_param)
         for dim in type_.tensor_type.shape.dim
     )
 
@@ -45,7 +45,7 @@ def attach_declared_types(scope: Scope, graph: GraphProto) -> None:
     values, outer = scope.values, dict[Value, str | None]()
     for index, entry in enumerate(graph.value_info):
         name = entry.name
-        if (found := values.get(name) or scope.lookup(text(name))) and found not in ports:
+        if (found := values.get(name) or scope.lookup_value(field_as_str(name))) and found not in ports:
             declared = NAMES.get(entry.type.tensor_type.elem_type) or declared_type(entry)
             if found.scope is scope:
                 found.declared, found.annotation = declared, index
@@ -92,7 +92,7 @@ def attach_constant_tensor(node: Node) -> None:
         value.stored_type = NAMES.get(value.stored_tensor.data_type)
 
 
-def shape_fits(shape: Sequence[int], dims: Sequence[int | str]) -> bool:
+def shape_matches_declared_dims(shape: Sequence[int], dims: Sequence[int | str]) -> bool:
     """Whether an actual shape has the declared rank, and the declared size on each fixed axis."""
     sizes = zip(dims, shape, strict=False)
     return len(dims) == len(shape) and all(isinstance(dim, str) or dim == size for dim, size in sizes)

@@ -12,7 +12,7 @@ T = TypeVar("T")
 
 
 def reachable_from(starts: Iterable[T], neighbours: Callable[[T], Iterable[T]]) -> list[T]:
-    """The starts and all that can be reached from them through `neighbours`, breadth first."""
+    """The items in `starts`, and every item reached by applying `neighbours` repeatedly, breadth first."""
     found = list(dict.fromkeys(starts))
     seen = set(found)
     for item in found:
@@ -121,7 +121,11 @@ def is_x_times_x(value: Value) -> bool:
 def sort_topologically(
     nodes: list[Node], reads: Callable[[Node], Iterable[Value]]
 ) -> tuple[list[Node], list[tuple[Node, Value]]]:
-    """Sort nodes topologically, moving as few as possible. Also returns each (node, input) pair that closes a cycle."""
+    """Sort nodes topologically, keeping their order except to move a producer ahead of its reader.
+
+    Returns the sorted nodes, and each (node, input) pair that closes a cycle. `reads(node)` gives the values that a
+    node needs.
+    """
     waiting = set(nodes)
     ordered: list[Node] = []
     cycles: list[tuple[Node, Value]] = []
@@ -152,7 +156,7 @@ def sort_topologically(
 
 
 def draws_random_numbers(node: Node) -> bool:
-    """Whether the node may give other numbers at each run. A Dropout does if it can be put in training mode."""
+    """Whether the node may draw random numbers. A Dropout counts if it has a `training_mode` input."""
     return node.op in traits.RANDOM or (node.op == "Dropout" and node.input(2) is not None)
 
 

@@ -29,7 +29,7 @@ def function_key(proto: FunctionProto | NodeProto) -> FunctionKey:
     return proto.domain, proto.name if isinstance(proto, FunctionProto) else proto.op_type, proto.overload
 
 
-def count_graph_entries(graph: GraphProto) -> int:
+def graph_size_budget_cost(graph: GraphProto) -> int:
     """Count a graph's nodes, initializers and declarations, plus a fixed cost for the graph itself.
 
     The count is checked against the limit that the file's size sets.
@@ -61,16 +61,17 @@ class LocalFunctions:
         self.recursive: set[FunctionKey] = set()
         self._imports = len(model.proto.opset_import)
         self._sizes: dict[FunctionKey, int | None] = {}
-        self._budget = GraphSizeBudget(model.file_size_for_graph_limits)
-        self._most = min(FREE_NODES + NODES_PER_BYTE * model.file_size_for_graph_limits, MOST_NODES)
+        self._budget = GraphSizeBudget(model.file_size_for_entry_budget)
+        self._most = min(FREE_NODES + NODES_PER_BYTE * model.file_size_for_entry_budget, MOST_NODES)
         # Counted before anything is built: a few kilobytes can stand for billions of nodes.
         if self.by_key:
             self._cost_with_calls_expanded(model.proto.graph.node, 0, is_called=False)
 
     def _cost_with_calls_expanded(self, nodes: Iterable[NodeProto], depth: int, *, is_called: bool) -> int:
-        """Estimate how many nodes these would amount to if every function call were inlined.
+        """Estimate how many nodes `nodes` would amount to if every function call were inlined.
 
-        `is_called` says that they lie in a function's body. Otherwise only what their calls expand to is counted.
+        `is_called` says that `nodes` lie in a function's body. If it is false, only the expansions of their calls are
+        counted. Raises `LimitError` if the estimate or the nesting passes its limit.
         """
         if depth > MAX_SCOPE_DEPTH:
             raise nesting_depth_error()
@@ -111,7 +112,7 @@ class LocalFunctions:
         return self._sizes[key] or 0
 
     def _call_overhead_in_nodes(self, function: FunctionProto) -> int:
-        """What each call of the function costs to build besides its body, as an equivalent number of nodes."""
+        """The cost of building one call of the function, without its body's nodes, counted in nodes."""
         entries = self._imports + _total_length(function.output, function.attribute_proto, function.opset_import)
         return (
             _SCOPE_WEIGHT + len(function.input) + entries // _ENTRIES_PER_NODE + function.ByteSize() // _BYTES_PER_NODE

@@ -18,9 +18,9 @@ from onnxlint.model.proto import (
     NodeProto,
     TensorProto,
     ValueInfoProto,
-    text,
+    field_as_str,
 )
-from onnxlint.ops.results import has_type_link_outside_signature
+from onnxlint.ops.results import has_output_rule_using_input_types
 from onnxlint.ops.signatures import Signature
 
 UNDEFINED = "undefined"  # a declared tensor whose element type is 0
@@ -65,7 +65,7 @@ class Value:
         return None if self.producer_op == "ConstantOfShape" else self.stored_tensor
 
     def set_stored_tensor(self, tensor: TensorProto | int | None) -> None:
-        """Set the value's tensor. An initializer is given by its index, and is looked up on first use."""
+        """Set the value's tensor, or the index of the initializer to look up when the tensor is first needed."""
         self._tensor = tensor
 
     @property
@@ -140,7 +140,7 @@ class Node:
 
     @property
     def name(self) -> str:
-        return text(self.proto.name)
+        return field_as_str(self.proto.name)
 
     @property
     def display_name(self) -> str:
@@ -180,7 +180,7 @@ class Node:
 
     def can_refer_to_by_name(self, value: Value) -> bool:
         """Whether the node could read the value by name. A subgraph's input may hide an outer value of that name."""
-        return self.scope.lookup(value.name) is value
+        return self.scope.lookup_value(value.name) is value
 
     def __repr__(self) -> str:
         return f"<{self.display_name}>"
@@ -221,11 +221,11 @@ class TypeConstraint:
         return [operand(use) for use in self.uses]
 
     @property
-    def is_safe_to_retype(self) -> bool:
+    def retyping_spares_other_outputs(self) -> bool:
         """Whether these inputs and outputs can change type without changing that of the node's other outputs."""
-        return self.kind != OPERATOR or not has_type_link_outside_signature(self.node, self.uses[0].slot)
+        return self.kind != OPERATOR or not has_output_rule_using_input_types(self.node, self.uses[0].slot)
 
-    def accepts(self, type_: str) -> bool:
+    def accepts_type(self, type_: str) -> bool:
         return self.allowed is None or type_ in self.allowed
 
 
@@ -261,7 +261,7 @@ class Scope:
             scope = scope.owner.scope
         return scope
 
-    def lookup(self, name: str) -> Value | None:
+    def lookup_value(self, name: str) -> Value | None:
         """The value that a name means here, searching outer graphs too."""
         scope: Scope | None = self
         while scope and name not in scope.values:
@@ -283,22 +283,26 @@ class Scope:
         """The declarations of the graph's inputs and outputs, by name."""
         graph = self.proto
         entries = (*graph.output, *graph.input) if isinstance(graph, GraphProto) else ()
-        return {text(entry.name): entry for entry in entries}
+        return {field_as_str(entry.name): entry for entry in entries}
 
     @cached_property
     def path_from_main_graph(self) -> tuple[str, ...]:
-        """The nodes and attributes that lead from the main graph to this scope."""
+        """The names of the nodes, and of their attributes or functions, that lead from the main graph to here."""
         return (*self.owner.scope.path_from_main_graph, self.owner.display_name, self.role) if self.owner else ()
 
     @cached_property
-    def place_in_file_key(self) -> tuple[str, ...]:
-        """A key for the graph's place in the file. It is the same for each call of a function, and after edits."""
+    def stable_location_key(self) -> tuple[str, ...]:
+        """A key that identifies this graph or function within the model file.
+
+        All calls of a function share the key. It is made of names, so adding or removing other nodes does not change
+        it.
+        """
         if isinstance(self.proto, FunctionProto):
-            return text(self.proto.domain), text(self.proto.name), text(self.proto.overload)
+            return field_as_str(self.proto.domain), field_as_str(self.proto.name), field_as_str(self.proto.overload)
         if self.owner is None:
             return ()
         anchor = self.owner.name or "".join(value.name for value in self.owner.outputs[:1])
-        return (*self.owner.scope.place_in_file_key, anchor, self.role)
+        return (*self.owner.scope.stable_location_key, anchor, self.role)
 
 
 class StructuralDefect(NamedTuple):
@@ -346,7 +350,7 @@ class Program:
 
     @cached_property
     def stored_tensor_types(self) -> set[str | None]:
-        """The element types of all stored constants, so that a rule can tell when it has nothing to look for."""
+        """The set of element types of all stored constants. A rule can check it to skip a needless search."""
         values = (entry if isinstance(entry, Value) else entry[1] for entry in self.storage)
         return {value.stored_type for value in values if value}
 
@@ -355,7 +359,7 @@ class Program:
         return [node for op in sorted(ops) for node in self.nodes_by_op.get(op, ())]
 
     @cached_property
-    def position_by_value(self) -> dict[Value, int]:
+    def topological_index_by_value(self) -> dict[Value, int]:
         """Each value's position in a topological order of the whole program."""
         values = _values_in_topological_order(self.main)
         return dict(zip(values, range(len(values)), strict=True))

@@ -42,7 +42,7 @@ class MemoizedValueFunction(Generic[Fact]):
 
 
 def take_until_inclusive(settles: Callable[[Value], object], values: Iterable[Value]) -> Iterator[Value]:
-    """Yield the values up to and including the first for which `settles` holds, so that an analysis can stop early."""
+    """Yield the values in order, and stop after the first for which `settles(value)` is true."""
     for value in values:
         yield value
         if settles(value):

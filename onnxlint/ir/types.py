@@ -4,19 +4,19 @@ from onnxlint.ir.graph import Value
 
 
 class TypeTable:
-    """Two types for each value: the one that it has, and the one that it should have. None is unknown.
+    """Maps each value to the type that it has and the type that it should have. An unknown type is None.
 
     The *actual* type is what the value's producer gives, once its operands agree. The *intended* type is the one that
     its readers are checked against. They differ where the producer gives the wrong type.
     """
 
     def __init__(self, draft: "TypeTable | None" = None) -> None:
-        """Start empty or, given an earlier table `draft`, with the type that each value should have in that."""
+        """Make an empty table or, if `draft` is given, one that starts with the intended types of `draft`."""
         self.table: dict[Value, str | None] = dict(draft.table) if draft else {}
         self.intended = self.table.get
         self._overruled: dict[Value, str] = {}
 
-    def actual(self, value: Value) -> str | None:
+    def actual_type(self, value: Value) -> str | None:
         """The type that the value's producer gives it."""
         return self._overruled.get(value) or self.table.get(value)
 
@@ -26,7 +26,7 @@ class TypeTable:
 
     def set_intended_type(self, value: Value, intended: str) -> None:
         """Set the type that the value should have. `actual` still returns the type that it had until now."""
-        actual = self.actual(value)
+        actual = self.actual_type(value)
         self.table[value] = intended
         if actual and actual != intended:
             self._overruled[value] = actual
@@ -34,7 +34,7 @@ class TypeTable:
             self._overruled.pop(value, None)
 
     def copy_with_actual_types(self, changes: dict[Value, str]) -> "TypeTable":
-        """A copy in which each value has one type: that in `changes`, or else the one that its producer gives."""
+        """A copy in which each value's intended type equals its actual type, and `changes` overrides both."""
         types = TypeTable(self)
         types.table.update(self._overruled)
         types.table.update(changes)

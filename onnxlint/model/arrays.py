@@ -36,10 +36,10 @@ def encode_raw_data(array: NDArray[Any], dtype: str) -> bytes:
 
 def read_array_chunks(model: Model, tensor: TensorProto) -> Iterator[NDArray[Any]]:
     """A readable tensor's numbers as a series of flat arrays. bfloat16 comes as float32."""
-    return (_decode_raw_data(raw, NAMES[tensor.data_type]) for raw in tensors.raw_chunks(model, tensor))
+    return (_decode_raw_data(raw, NAMES[tensor.data_type]) for raw in tensors.raw_data_chunks(model, tensor))
 
 
-def first_numbers(model: Model, tensor: TensorProto, count: int) -> NDArray[Any]:
+def read_first_numbers(model: Model, tensor: TensorProto, count: int) -> NDArray[Any]:
     """The first `count` numbers of a readable tensor as a flat array, read without loading the rest."""
     numbers, filled = np.zeros(0), 0
     for chunk in read_array_chunks(model, tensor):
@@ -55,7 +55,7 @@ def first_numbers(model: Model, tensor: TensorProto, count: int) -> NDArray[Any]
 
 
 def as_float32(array: NDArray[Any]) -> NDArray[Any]:
-    """The array in float32. Finite float16 numbers are widened by their bits, in a fraction of NumPy's time."""
+    """Convert the array to float32. A large, finite float16 array uses bit shifts, which beat NumPy's cast."""
     if array.dtype != np.float16 or array.size <= tensors.SMALL:
         return np.asarray(array, np.float32)
     bits = array.view(np.int16)
@@ -115,11 +115,11 @@ def transform_tensor(
 
 def tensor_from_array(model: Model, array: NDArray[Any], dtype: str) -> TensorProto:
     """Make a nameless tensor of type `dtype` from an array."""
-    raw = _pack_bits(array, BITS[dtype]) if BITS[dtype] < 8 else encode_raw_data(array, dtype)
+    raw = _pack_sub_byte_integers(array, BITS[dtype]) if BITS[dtype] < 8 else encode_raw_data(array, dtype)
     return _attach_data(model, TensorProto(dims=array.shape), dtype, lambda: iter([raw]))
 
 
-def _pack_bits(integers: NDArray[Any], bits: int) -> bytes:
+def _pack_sub_byte_integers(integers: NDArray[Any], bits: int) -> bytes:
     """Pack integers of fewer than 8 bits into bytes, lowest bits first."""
     fields = np.unpackbits(
         integers.astype(np.int8).view(np.uint8).reshape(-1, 1), axis=1, count=bits, bitorder="little"
@@ -133,15 +133,17 @@ def _attach_data(model: Model, tensor: TensorProto, dtype: str, chunks: Callable
     if elements <= tensors.SMALL:
         tensor.raw_data = b"".join(chunks())
     else:
-        tensor.raw_data = model.payloads.add(TensorPayload(RAW_DATA, LazyBytes(tensors.byte_size(tensor), chunks)))
+        tensor.raw_data = model.payloads.add(
+            TensorPayload(RAW_DATA, LazyBytes(tensors.declared_byte_size(tensor), chunks))
+        )
     return tensor
 
 
 def range_preserving_sample(model: Model, tensor: TensorProto) -> list[float]:
     """A small sample of a tensor's numbers that is enough to tell which types can hold the whole tensor.
 
-    They are the infinities, the least, the greatest, the nearest to zero, a fraction, and the one with the most
-    significant bits.
+    From each chunk of data it takes the infinities, the least and greatest finite numbers, the non-zero one nearest to
+    zero, the one with the largest fractional part, and the one with the most significant bits.
     """
     found: set[float] = set()
     for chunk in read_array_chunks(model, tensor):

@@ -13,14 +13,14 @@ def replace_file(path: str, chunks: Iterable[bytes], before_rename: Callable[[],
     try:
         write_new_file(temporary, chunks, like=path)
         before_rename()
-        rename(temporary, path)
+        rename_and_sync_folder(temporary, path)
     finally:
         with suppress(OSError):
-            remove(temporary)
+            remove_even_if_read_only(temporary)
 
 
 def write_new_file(path: str, chunks: Iterable[bytes], like: str | None = None) -> None:
-    """Create and sync a file, with the mode and owner of `like` if that exists."""
+    """Create a file from `chunks` and flush it to disk. It gets the mode and owner of the file `like`, if any."""
     file = None
     try:
         file = open(path, "xb")  # noqa: SIM115 (a signal can land between a `with` block and its exit)
@@ -36,13 +36,13 @@ def write_new_file(path: str, chunks: Iterable[bytes], like: str | None = None) 
                 file.close()  # Windows cannot delete an open file
 
 
-def remove(path: str) -> None:
+def remove_even_if_read_only(path: str) -> None:
     """Delete a file, even a read-only one on Windows."""
     with _read_only_flag_cleared(path):
         os.unlink(path)
 
 
-def rename(temporary: str, path: str) -> None:
+def rename_and_sync_folder(temporary: str, path: str) -> None:
     """Rename `temporary` over `path`, and sync the folder so that renames reach the disk in order."""
     with _read_only_flag_cleared(path):
         os.replace(temporary, path)

@@ -8,7 +8,7 @@ from onnxlint.model import external, tensors
 from onnxlint.model.errors import ModelError
 from onnxlint.model.model import Model
 from onnxlint.model.payloads import LazyBytes
-from onnxlint.model.proto import ModelProto, TensorProto, copy_of, set_text
+from onnxlint.model.proto import ModelProto, TensorProto, copy_of, set_string_field
 from onnxlint.model.splice import (
     ByteProgress,
     chunks_reporting_progress,
@@ -25,10 +25,10 @@ class DataFileLayout:
         self._model, self._progress = model, progress
         self._places: list[tuple[TensorProto, int]] = []  # each tensor, and its offset
         self.size = 0
-        for tensor in self._tensors_to_store(model.proto):
+        for tensor in self._tensors_for_data_file(model.proto):
             self.size += -self.size % external.ALIGNMENT
             self._places.append((tensor, self.size))
-            self.size += tensors.byte_size(tensor)
+            self.size += tensors.declared_byte_size(tensor)
 
     @property
     def is_empty(self) -> bool:
@@ -46,12 +46,12 @@ class DataFileLayout:
     def model_copy_using_data_file(self, name: str) -> Model:
         """A copy of the model whose large tensors refer to the data file called `name`."""
         proto = copy_of(self._model.proto)
-        for tensor, (source, offset) in zip(self._tensors_to_store(proto), self._places, strict=True):
+        for tensor, (source, offset) in zip(self._tensors_for_data_file(proto), self._places, strict=True):
             tensor.ClearField("raw_data")
             tensor.ClearField("external_data")
             tensor.data_location = TensorProto.EXTERNAL
-            for key, text in (("location", name), ("offset", offset), ("length", tensors.byte_size(source))):
-                set_text(tensor.external_data.add(key=key), "value", str(text))
+            for key, text in (("location", name), ("offset", offset), ("length", tensors.declared_byte_size(source))):
+                set_string_field(tensor.external_data.add(key=key), "value", str(text))
         return self._model.copy_with_proto(proto)
 
     def chunks_with_progress(self) -> Iterator[bytes]:
@@ -65,7 +65,7 @@ class DataFileLayout:
         with open(path, "rb") as file:
             return all(file.read(len(chunk)) == chunk for chunk in self._data_file_chunks())
 
-    def _tensors_to_store(self, proto: ModelProto) -> Iterator[TensorProto]:
+    def _tensors_for_data_file(self, proto: ModelProto) -> Iterator[TensorProto]:
         for tensor in all_tensors(proto):
             payload = self._model.payloads.find_for_tensor(tensor)
             if tensor.data_location == TensorProto.EXTERNAL or (payload and isinstance(payload.content, LazyBytes)):
@@ -75,8 +75,8 @@ class DataFileLayout:
         written = 0
         for tensor, offset in self._places:
             yield bytes(offset - written)
-            yield from _tensor_chunks(self._model, tensor)
-            written = offset + tensors.byte_size(tensor)
+            yield from _payload_or_external_chunks(self._model, tensor)
+            written = offset + tensors.declared_byte_size(tensor)
 
 
 def encoded_size_with_data(model: Model) -> int:
@@ -86,9 +86,9 @@ def encoded_size_with_data(model: Model) -> int:
     ) + tensors.external_data_size(model)
 
 
-def _tensor_chunks(model: Model, tensor: TensorProto) -> Iterator[bytes]:
+def _payload_or_external_chunks(model: Model, tensor: TensorProto) -> Iterator[bytes]:
     if payload := model.payloads.find_for_tensor(tensor):
         return tensors.payload_chunks(model, payload)
-    if (chunks := tensors.external_chunks(model, tensor)) is None:
+    if (chunks := tensors.external_data_chunks(model, tensor)) is None:
         raise ModelError(f"lacks the external data of {tensor.name!r}, so nothing was written")
     return chunks

@@ -38,13 +38,16 @@ class UsedDataFiles:
             if is_unreadable or isinstance(error, UnfetchedFileError | LimitError):
                 self.is_complete = False
 
-    def includes(self, path: str) -> bool:
+    def is_known_to_include(self, path: str) -> bool:
         """Whether one of the models is known to use the file at `path`."""
         return os.path.realpath(path) in self.paths or any(same_file(path, used) for used in self.paths)
 
     def may_include(self, path: str) -> bool:
-        """Whether one of the models uses the file at `path`. True of any existing file if one was unreadable."""
-        return self.includes(path) or (not self.is_complete and os.path.lexists(path))
+        """Whether one of the models may use the file at `path`.
+
+        If one of the models could not be read, this is true of every file that exists.
+        """
+        return self.is_known_to_include(path) or (not self.is_complete and os.path.lexists(path))
 
 
 def data_files_used_by(path: str) -> UsedDataFiles:
@@ -76,7 +79,7 @@ def data_files_of_nearby_models(target: str, source: Model) -> UsedDataFiles:
 
 
 def parent_folders_linking_to(target: str) -> list[str]:
-    """The folders above the model's own that hold a link to it.
+    """The ancestors of the folder of the model `target` that hold a `.onnx` symbolic link to that model.
 
     A model that is loaded through such a link looks for its data files in that folder.
     """

@@ -37,7 +37,7 @@ FIRST_OPSET_WITH_TYPE_CODES = 6  # before it, Cast spells its type out
 _FALLBACK_SUPERTYPES = ("int32", "int64", "float32", "float64")
 
 
-def holds(wide: str, narrow: str) -> bool:
+def holds_all_values_of(wide: str, narrow: str) -> bool:
     """Whether the type `wide` can represent every value of the type `narrow` exactly."""
     if wide == narrow:
         return True
@@ -52,18 +52,24 @@ def holds(wide: str, narrow: str) -> bool:
 
 
 def common_supertype(types: Iterable[str]) -> str | None:
-    """A type that holds every value of all the given types, or None if there is none."""
+    """A type that holds every value of all the given types, or None if none is found.
+
+    It tries the given types first, and then int32, int64, float32 and float64.
+    """
     types = list(dict.fromkeys(types))
-    return next((wide for wide in (*types, *_FALLBACK_SUPERTYPES) if all(holds(wide, type_) for type_ in types)), None)
+    return next(
+        (wide for wide in (*types, *_FALLBACK_SUPERTYPES) if all(holds_all_values_of(wide, type_) for type_ in types)),
+        None,
+    )
 
 
-def from_onnx_name(name: str) -> str:
+def type_from_onnx_name(name: str) -> str:
     """Translate ONNX's name of a type to onnxlint's: `FLOAT` becomes `float32`."""
     name = name.lower()
     return {"float": "float32", "double": "float64"}.get(name, name)
 
 
-def to_onnx_name(name: str) -> str:
+def type_to_onnx_name(name: str) -> str:
     """Translate onnxlint's name of a type to ONNX's: `float32` becomes `FLOAT`."""
     return {"float32": "float", "float64": "double"}.get(name, name).upper()
 
@@ -71,7 +77,7 @@ def to_onnx_name(name: str) -> str:
 def make_type_attribute(name: str, type_: str, opset: int) -> AttributeProto:
     """A node attribute that names an element type, such as Cast's `to`, in the form that this opset wants."""
     if name == "to" and opset < FIRST_OPSET_WITH_TYPE_CODES:
-        return AttributeProto(name=name, type=AttributeProto.STRING, s=to_onnx_name(type_).encode())
+        return AttributeProto(name=name, type=AttributeProto.STRING, s=type_to_onnx_name(type_).encode())
     return AttributeProto(name=name, type=AttributeProto.INT, i=CODES[type_])
 
 

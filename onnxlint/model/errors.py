@@ -35,7 +35,7 @@ def too_many_nodes_error() -> LimitError:
     return LimitError(f"has more than {MAX_NODES:,} nodes")
 
 
-def too_many_fields_error() -> LimitError:
+def too_many_protobuf_fields_error() -> LimitError:
     return LimitError(f"has more than {MAX_FIELDS:,} entries in one message")
 
 
@@ -56,13 +56,13 @@ class GraphSizeBudget:
         self._damage = 0
 
     def spend(self, entries: int) -> None:
-        """Count this many more nodes, values or attributes. Raises `LimitError` if too many for the file's size."""
+        """Deduct `entries` nodes, values or attributes from the budget. Raises `LimitError` if it runs out."""
         self._left -= entries
         if self._left < 0:
             raise too_many_entries_for_size_error()
 
     def count_defect(self) -> None:
-        """Count one defect, such as an undefined name or a damaged initializer. Raises `LimitError` if too many."""
+        """Count one defect, such as an undefined name. Raises `LimitError` above `MAX_DEFECTS` defects."""
         self._damage += 1
         if self._damage > MAX_DEFECTS:
             raise LimitError(f"has more than {MAX_DEFECTS:,} broken names or initializers")

@@ -5,7 +5,7 @@ import stat
 from typing import NamedTuple
 
 from onnxlint.model.links import is_annex_stub, linked_content_store
-from onnxlint.model.proto import ModelProto, TensorProto, text
+from onnxlint.model.proto import ModelProto, TensorProto, field_as_str
 from onnxlint.model.sniff import ANNEX_STUB, HEAD_BYTES, describe_pointer_file
 from onnxlint.model.walk import all_tensors
 
@@ -23,7 +23,7 @@ class DataLocation(NamedTuple):
 
 
 class DataFile(NamedTuple):
-    """An external data file as found on disk, with the reason if it cannot be read."""
+    """The result of looking for an external data file: its path and size, or why it cannot be read."""
 
     path: str
     size: int = 0
@@ -35,7 +35,7 @@ def data_location_of(tensor: TensorProto) -> DataLocation | None:
     """The file name, offset and length of the tensor's external data, or None if it is not external."""
     if tensor.data_location != TensorProto.EXTERNAL:
         return None
-    keys = {entry.key: text(entry.value) for entry in tensor.external_data}
+    keys = {entry.key: field_as_str(entry.value) for entry in tensor.external_data}
     return DataLocation(
         keys.get("location", ""),
         _parse_offset_or_length(keys.get("offset")),
@@ -50,7 +50,10 @@ def _parse_offset_or_length(digits: str | None) -> int | None:
 
 
 def location_to_file_name(location: str) -> str | None:
-    """The file name for an external data location, whatever the locale; None if no file can have that name."""
+    """Convert a tensor's external data `location` to a file name, in a way that works in any locale.
+
+    None if no file can have that name.
+    """
     if not 0 < len(location) <= _LONGEST_PATH or "\0" in location:
         return None
     try:

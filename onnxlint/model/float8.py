@@ -22,7 +22,7 @@ FORMATS = {
 
 
 @cache
-def numbers_by_byte(dtype: str) -> list[float]:
+def float8_decoding_table(dtype: str) -> list[float]:
     """The number that each of the 256 bytes stands for in this 8-bit float type."""
     return [_decode_byte(byte, FORMATS[dtype]) for byte in range(256)]
 

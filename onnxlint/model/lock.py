@@ -30,7 +30,7 @@ def lock_folder(folder: str) -> Iterator[bool]:
                 yield False
                 return
             # The last holder may have deleted the file that this one opened.
-            if not is_busy and _is_same_open_file(path, descriptor):
+            if not is_busy and _path_still_names_open_file(path, descriptor):
                 yield True
                 return
         finally:
@@ -48,7 +48,7 @@ def _open_lock_file(path: str) -> int:
         return os.open(path, flags | os.O_RDONLY, 0o666)
 
 
-def _is_same_open_file(path: str, descriptor: int) -> bool:
+def _path_still_names_open_file(path: str, descriptor: int) -> bool:
     """Whether `path` still names the file that `descriptor` has open."""
     try:
         return os.path.samestat(os.stat(path), os.fstat(descriptor))
@@ -78,7 +78,7 @@ else:
     def _release(path: str, descriptor: int) -> None:
         try:
             with suppress(OSError):
-                if not _is_held_by_another(descriptor) and _is_same_open_file(path, descriptor):
+                if not _is_held_by_another(descriptor) and _path_still_names_open_file(path, descriptor):
                     os.unlink(path)
         finally:
             os.close(descriptor)

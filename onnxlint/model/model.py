@@ -39,8 +39,8 @@ class Model:
         return self.proto.ir_version >= 4
 
     @property
-    def file_size_for_graph_limits(self) -> int:
-        """The file size in bytes that limits how many nodes, values and attributes the model may have.
+    def file_size_for_entry_budget(self) -> int:
+        """The file size in bytes from which the limit on the model's nodes, values and attributes is computed.
 
         An edited model gets the maximum: it has no file, and its original was within the limit.
         """
@@ -56,19 +56,19 @@ class Model:
         if self.path is not None and location not in self._data_files:
             file = self._data_files[location] = external.locate_data_file(self.path, location)
             if not file.problem:
-                self._data_versions.setdefault(file.path, _file_change_stamp(file.path))
+                self._data_versions.setdefault(file.path, _inode_size_and_mtime(file.path))
         return self._data_files.get(location)
 
     def has_changed_data_files(self) -> bool:
-        """Whether a data file was rewritten, replaced or deleted since it was first asked for."""
-        return any(_file_change_stamp(path) != version for path, version in self._data_versions.items())
+        """Whether a data file was rewritten, replaced or deleted since this model first looked it up."""
+        return any(_inode_size_and_mtime(path) != version for path, version in self._data_versions.items())
 
     def count_unfetched_data_files(self) -> int:
-        """How many of the data files looked up so far are Git LFS pointers or git-annex stubs, and not the content."""
+        """How many of the data files looked up so far are only Git LFS pointers or git-annex stubs."""
         return sum(file.is_pointer for file in self._data_files.values())
 
 
-def _file_change_stamp(path: str) -> tuple[int, ...]:
+def _inode_size_and_mtime(path: str) -> tuple[int, ...]:
     """The file's inode, size and modification time, or an empty tuple if they cannot be read."""
     try:
         status = os.stat(path)
@@ -77,8 +77,8 @@ def _file_change_stamp(path: str) -> tuple[int, ...]:
     return status.st_ino, status.st_size, status.st_mtime_ns
 
 
-def from_bytes(data: bytes) -> Model:
-    _reject_non_model_file(data[: sniff.HEAD_BYTES], len(data))
+def model_from_bytes(data: bytes) -> Model:
+    _reject_unloadable_file(data[: sniff.HEAD_BYTES], len(data))
     return Model(ByteSource.from_bytes(data))
 
 
@@ -111,7 +111,7 @@ def _open_and_parse(path: str, files: ExitStack) -> Model:
         _require_regular_file(path)
         file = files.enter_context(open(path, "rb"))  # noqa: SIM115 (the caller's stack closes it)
         status = os.fstat(file.fileno())
-        _reject_non_model_file(file.read(sniff.HEAD_BYTES), status.st_size)
+        _reject_unloadable_file(file.read(sniff.HEAD_BYTES), status.st_size)
         source, content = ByteSource(file, status.st_size), None
         if form := textforms.text_form_for_path(path):
             content = source.read(0, source.size)
@@ -152,7 +152,7 @@ def _require_regular_file(path: str) -> None:
         raise ModelError("is not a regular file; save the model to a file, and name that")
 
 
-def _reject_non_model_file(head: bytes, size: int) -> None:
+def _reject_unloadable_file(head: bytes, size: int) -> None:
     """Raise `ModelError` if the file is empty, an unfetched pointer, a single tensor, or over protobuf's size limit."""
     if not size:
         raise ModelError(f"is empty; {_DOWNLOAD_AGAIN_ADVICE}")
@@ -162,7 +162,7 @@ def _reject_non_model_file(head: bytes, size: int) -> None:
         raise ModelError("holds a single tensor, such as test data, not a model; name the model instead")
     if size > MAX_FILE_BYTES:
         raise ModelError(
-            sniff.describe_other_format(head)
+            sniff.describe_non_onnx_format(head)
             or "is over protobuf's 2 GiB limit, so no runtime can load it; export it with external data"
         )
 
@@ -180,13 +180,13 @@ def _parse_model_proto(source: ByteSource, payloads: PayloadRegistry) -> ModelPr
             raise ModelError(f"is truncated: {error}; {_DOWNLOAD_AGAIN_ADVICE}") from error
         cause = error if isinstance(error, WireError) else "protobuf finds it malformed or nested too deep"
         message = (
-            sniff.describe_other_format(head)
+            sniff.describe_non_onnx_format(head)
             or f"is not an ONNX model, or is damaged: {cause}; {_DOWNLOAD_AGAIN_ADVICE}"
         )
         raise ModelError(message) from error
     if not proto.HasField("graph"):
         raise ModelError(
-            sniff.describe_other_format(head)
+            sniff.describe_non_onnx_format(head)
             or f"has no graph: it is truncated or no ONNX model; {_DOWNLOAD_AGAIN_ADVICE}"
         )
     # The imports follow the graph, so this is what a cut between two fields looks like.

@@ -10,7 +10,7 @@ from onnxlint.model.proto import TensorProto
 
 
 class NonFiniteCounts(NamedTuple):
-    """How many NaNs, infinities and zeros a tensor holds."""
+    """How many NaNs and infinities a tensor holds. Its zeros are counted only if it holds one of those."""
 
     nans: int = 0
     positive: int = 0  # infinities
@@ -51,5 +51,5 @@ def _is_all_finite(model: Model, tensor: TensorProto) -> bool:
     return all(
         np.frombuffer(raw, f"<i{width}").max(initial=0) < exponent
         and np.frombuffer(raw, f"<u{width}").max(initial=0) < sign + exponent
-        for raw in tensors.raw_chunks(model, tensor)
+        for raw in tensors.raw_data_chunks(model, tensor)
     )

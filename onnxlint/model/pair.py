@@ -26,7 +26,7 @@ from onnxlint.model.paths import same_file
 _COPY_BYTES = 1 << 20
 
 
-class ModelWithData(NamedTuple):
+class ModelAndDataToWrite(NamedTuple):
     """A model file and its data file, ready to be written together."""
 
     source: Model  # whose data files must stay
@@ -35,7 +35,7 @@ class ModelWithData(NamedTuple):
     before_rename: Callable[[], None]  # may raise, and then nothing is changed
 
 
-def replace_model_and_data(target: str, pair: ModelWithData) -> str | None:
+def replace_model_and_data(target: str, pair: ModelAndDataToWrite) -> str | None:
     """Write a model to `target`, and its data file beside it. Returns the data file's name, or None.
 
     `target` is a path with its links resolved.
@@ -51,31 +51,35 @@ def replace_model_and_data(target: str, pair: ModelWithData) -> str | None:
             leftovers.delete_leftovers(target, pair.source)
 
 
-def _replace_under_lock(target: str, pair: ModelWithData) -> str | None:
+def _replace_under_lock(target: str, pair: ModelAndDataToWrite) -> str | None:
     folder, old = os.path.dirname(target), data_files_used_by(target)
-    leftovers.record_for_deletion(folder, (path for path in old.paths if _is_named_as_data_file_of(target, path)))
+    leftovers.schedule_data_files_for_deletion(
+        folder, (path for path in old.paths if _is_named_as_data_file_of(target, path))
+    )
     if pair.data is None:
-        model = _write_temporary(target, pair.encode(None))
+        model = _write_temporary_file_beside(target, pair.encode(None))
         pair.before_rename()
-        atomic.rename(model, target)
+        atomic.rename_and_sync_folder(model, target)
         return None
     final, is_written, spare = _choose_data_file_paths(target, pair.source, pair.data, old)
-    leftovers.record_for_deletion(folder, (path for path in (final, spare) if path and not os.path.lexists(path)))
+    leftovers.schedule_data_files_for_deletion(
+        folder, (path for path in (final, spare) if path and not os.path.lexists(path))
+    )
 
     # All is written before anything is renamed, so that a full disk changes nothing.
     like = final if os.path.exists(final) else target
-    renames = [] if is_written else [(_write_temporary(like, pair.data.chunks_with_progress()), final)]
-    renames.append((_write_temporary(target, pair.encode(os.path.basename(final))), target))
+    renames = [] if is_written else [(_write_temporary_file_beside(like, pair.data.chunks_with_progress()), final)]
+    renames.append((_write_temporary_file_beside(target, pair.encode(os.path.basename(final))), target))
     finish: list[tuple[str, str]] = []
     if spare:
-        finish, copy = renames, _write_temporary(like, _read_chunks(renames[0][0]))
-        renames = [(copy, spare), (_write_temporary(target, pair.encode(os.path.basename(spare))), target)]
+        finish, copy = renames, _write_temporary_file_beside(like, _read_chunks(renames[0][0]))
+        renames = [(copy, spare), (_write_temporary_file_beside(target, pair.encode(os.path.basename(spare))), target)]
     pair.before_rename()
     for rename in renames:
-        atomic.rename(*rename)
+        atomic.rename_and_sync_folder(*rename)
     try:
         for rename in finish:
-            atomic.rename(*rename)
+            atomic.rename_and_sync_folder(*rename)
     except OSError:  # Windows cannot replace data that a program has loaded; the new pair is whole as it is
         return spare and os.path.basename(spare)
     return os.path.basename(final)
@@ -84,9 +88,10 @@ def _replace_under_lock(target: str, pair: ModelWithData) -> str | None:
 def _choose_data_file_paths(
     target: str, source: Model, data: DataFileLayout, old: UsedDataFiles
 ) -> tuple[str, bool, str | None]:
-    """Choose where the data file goes. Returns (path, whether it already holds this data, spare path).
+    """Choose the new data file's path. Returns (path, whether it already holds this data, spare path).
 
-    The spare path is None unless the old model may still use the chosen one. The new data then goes there first.
+    If the old model may still be using `path`, the new data is first written to the spare path, so that the model on
+    disk always finds its own weights. Otherwise the spare path is None.
     """
     others, aliases = data_files_of_nearby_models(target, source), parent_folders_linking_to(target)
 
@@ -101,21 +106,23 @@ def _choose_data_file_paths(
         if others.may_include(path):
             return False
         # A numbered file that the old model does not use may be somebody's backup.
-        is_own = path == target + data.file_suffix or old.includes(path)
-        return not os.path.lexists(path) or (is_own and leftovers.is_plain_file(path))
+        is_own = path == target + data.file_suffix or old.is_known_to_include(path)
+        return not os.path.lexists(path) or (is_own and leftovers.is_file_and_not_symlink(path))
 
     final = next(path for path in candidate_paths() if is_safe_to_write(path) or data.matches_file_content(path))
     if data.matches_file_content(final):
         return final, True, None
-    if old.is_complete and not old.includes(final):
+    if old.is_complete and not old.is_known_to_include(final):
         return final, False, None
     spares = (
-        path for path in candidate_paths() if path != final and not os.path.lexists(path) and not old.includes(path)
+        path
+        for path in candidate_paths()
+        if path != final and not os.path.lexists(path) and not old.is_known_to_include(path)
     )
     return final, False, next(filter(is_safe_to_write, spares))
 
 
-def _replace_without_lock(target: str, pair: ModelWithData) -> str | None:
+def _replace_without_lock(target: str, pair: ModelAndDataToWrite) -> str | None:
     """Write the model and its data file on a file system that has no locks.
 
     Another writer may be at work, so the data file gets a random name and no old file is deleted.
@@ -130,7 +137,7 @@ def _replace_without_lock(target: str, pair: ModelWithData) -> str | None:
     except BaseException:
         if not data_files_used_by(target).may_include(path):
             with suppress(OSError):
-                atomic.remove(path)
+                atomic.remove_even_if_read_only(path)
         raise
     return os.path.basename(path)
 
@@ -139,7 +146,7 @@ def _is_named_as_data_file_of(target: str, path: str) -> bool:
     return bool(re.fullmatch(re.escape(target) + r"[._]data(_\d+)?", path))
 
 
-def _write_temporary(like: str, chunks: Iterable[bytes]) -> str:
+def _write_temporary_file_beside(like: str, chunks: Iterable[bytes]) -> str:
     path = leftovers.new_temporary_path(os.path.dirname(like))
     atomic.write_new_file(path, chunks, like)
     return path

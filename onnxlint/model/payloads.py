@@ -22,7 +22,7 @@ FIXED_WIDTHS = {FLOAT_DATA: 4, DOUBLE_DATA: 8}
 
 
 class LazyBytes(NamedTuple):
-    """Tensor data that is generated only when it is written."""
+    """Tensor data of a known size, whose bytes are produced in chunks only when they are needed."""
 
     size: int
     chunks: Callable[[], Iterator[bytes]]

@@ -18,8 +18,8 @@ __all__ = [
     "TypeProto",
     "ValueInfoProto",
     "copy_of",
-    "set_text",
-    "text",
+    "field_as_str",
+    "set_string_field",
 ]
 
 _Message = TypeVar("_Message", bound=Message)
@@ -61,13 +61,16 @@ def copy_of(message: _Message) -> _Message:
     return copy
 
 
-def text(name: str | bytes) -> str:
+def field_as_str(name: str | bytes) -> str:
     """Decode a protobuf string field to `str`, since protobuf returns `bytes` for one that is not valid UTF-8."""
     return name if isinstance(name, str) else name.decode("utf-8", "surrogateescape")
 
 
-def set_text(message: Message, field: str, *names: str) -> None:
-    """Set a single or repeated string field by parsing its wire encoding, since assignment refuses non-UTF-8 names."""
+def set_string_field(message: Message, field: str, *names: str) -> None:
+    """Set a single or repeated string field of a protobuf message, even to text that is not valid UTF-8.
+
+    Plain assignment refuses such text, so the field is parsed from its wire encoding.
+    """
     number = message.DESCRIPTOR.fields_by_name[field].number
     message.ClearField(field)
     message.MergeFromString(

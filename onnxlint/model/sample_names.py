@@ -24,8 +24,8 @@ def default_sample_path(model_path: str) -> str:
     return f"{os.path.splitext(model_path)[0]}.inputs.npz"
 
 
-def sample_paths_beside(model_path: str) -> list[str]:
-    """The paths of the sample input files, such as `m.inputs.npz`, in the model's folder.
+def sample_paths_of_model(model_path: str) -> list[str]:
+    """The paths of this model's sample input files, such as `m.inputs.npz` beside `m.onnx`.
 
     Those that DVC tracks and has not fetched are included.
     """
@@ -35,10 +35,13 @@ def sample_paths_beside(model_path: str) -> list[str]:
     return [os.path.join(folder, name) for name in names if is_sample_file_of_model(name, model_name)]
 
 
-def first_samples(model_paths: Iterable[str], left_out: Iterable[str]) -> list[str]:
-    """The samples of the first of these models that has any, besides those that are left out."""
+def first_model_sample_paths_found(model_paths: Iterable[str], left_out: Iterable[str]) -> list[str]:
+    """The paths of the sample input files of the first model in `model_paths` that has any.
+
+    Sample files whose paths are in `left_out` are ignored.
+    """
     unwanted = set(map(os.path.abspath, left_out))
     found = (
-        [each for each in sample_paths_beside(path) if os.path.abspath(each) not in unwanted] for path in model_paths
+        [each for each in sample_paths_of_model(path) if os.path.abspath(each) not in unwanted] for path in model_paths
     )
     return next(filter(None, found), [])

@@ -10,8 +10,8 @@ from onnxlint.model.errors import (
     MAX_SUBGRAPH_DEPTH,
     subgraph_depth_error,
     too_many_entries_for_size_error,
-    too_many_fields_error,
     too_many_nodes_error,
+    too_many_protobuf_fields_error,
 )
 from onnxlint.model.payloads import DATA_FIELDS, FIXED_WIDTHS, RAW_DATA, STRING_DATA, PayloadRegistry, TensorPayload
 from onnxlint.model.wire import DELIMITED, ByteSource, ByteSpan, WireError, encode_delimited_field, encode_field_header
@@ -54,17 +54,17 @@ class _TensorDataStripper:
         self.entries = 0
 
     def strip_large_tensors(self, kind: str, span: ByteSpan, depth: int) -> list[bytes]:
-        """The bytes of a protobuf message, with each large tensor's data replaced by a short key to it.
+        """The bytes of a protobuf message, with each large tensor's data replaced by a key into `self.payloads`.
 
         They come as a list of pieces, since joining them would copy them at each level of nesting.
         """
         source = self.source
         if kind == "tensor":
-            return [_replace_data_with_marker(source, self.payloads, span)]
+            return [_replace_large_data_with_marker(source, self.payloads, span)]
         depth += kind == "graph"
         if depth > MAX_SUBGRAPH_DEPTH:
             raise subgraph_depth_error()
-        if kind in _SINGLE_TENSORS and not _can_strip_tensors(source, kind, span):
+        if kind in _SINGLE_TENSORS and not _can_strip_tensor_data(source, kind, span):
             return [source.read(*span)]
         children, node_field = FIELDS_LEADING_TO_TENSORS[kind], _NODE_FIELDS.get(kind)
         pieces, kept, seen = [], span.start, 0
@@ -81,7 +81,7 @@ class _TensorDataStripper:
                 if self.nodes > MAX_NODES:
                     raise too_many_nodes_error()
             elif seen > MAX_FIELDS:
-                raise too_many_fields_error()
+                raise too_many_protobuf_fields_error()
 
         def skip_small_messages(window: bytes, base: int, at: int) -> int:
             fields, end = _skip_run_of_small_messages(window, at, node_field)
@@ -89,7 +89,9 @@ class _TensorDataStripper:
                 count_and_check_limits(window[at] >> 3, fields, base + end)
             return end
 
-        for number, wire_type, first, content, end in source.fields(*span, skip_small_messages if node_field else None):
+        for number, wire_type, first, content, end in source.scan_protobuf_fields(
+            *span, skip_small_messages if node_field else None
+        ):
             if end - content > LARGE and wire_type == DELIMITED and number in children:
                 child = self.strip_large_tensors(children[number], ByteSpan(content, end), depth)
                 pieces += [source.read(kept, first), encode_field_header(number, sum(map(len, child))), *child]
@@ -123,22 +125,22 @@ def _skip_run_of_small_messages(window: bytes, at: int, node_field: int | None) 
     return fields, at
 
 
-def _can_strip_tensors(source: ByteSource, kind: str, span: ByteSpan) -> bool:
+def _can_strip_tensor_data(source: ByteSource, kind: str, span: ByteSpan) -> bool:
     """Whether the tensor data in an attribute or sparse tensor can be left out when it is parsed.
 
     It cannot if the message has very many fields, or gives a non-repeated tensor field twice, which protobuf merges.
     """
     numbers = []
-    for number, *_ in source.fields(*span):
+    for number, *_ in source.scan_protobuf_fields(*span):
         numbers.append(number)
         if len(numbers) > _MANY_FIELDS:
             return False
     return all(numbers.count(number) < 2 for number in _SINGLE_TENSORS[kind])
 
 
-def _replace_data_with_marker(source: ByteSource, payloads: PayloadRegistry, span: ByteSpan) -> bytes:
+def _replace_large_data_with_marker(source: ByteSource, payloads: PayloadRegistry, span: ByteSpan) -> bytes:
     data = []
-    for count, field in enumerate(source.fields(*span)):
+    for count, field in enumerate(source.scan_protobuf_fields(*span)):
         if field[0] in DATA_FIELDS:
             data.append(field)
         if len(data) > 1 or count > _MANY_FIELDS:

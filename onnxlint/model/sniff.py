@@ -44,7 +44,7 @@ def describe_pointer_file(head: bytes) -> str | None:
 
 
 def why_unfetched(path: str) -> str | None:
-    """If the file's content was not fetched from Git LFS, git-annex or DVC, say so and how to fetch it."""
+    """A message on how to fetch the file, if it is an unfetched Git LFS, git-annex or DVC file. Else None."""
     if os.path.isfile(path):
         with suppress(OSError), open(path, "rb") as file:
             return describe_pointer_file(file.read(HEAD_BYTES))
@@ -68,7 +68,7 @@ def looks_like_tensor_proto(head: bytes) -> bool:
     return re.match(rb"(?:\x08[\x80-\xff]*[\x00-\x7f])*\x10[\x01-\x3f]", head) is not None
 
 
-def describe_other_format(head: bytes) -> str | None:
+def describe_non_onnx_format(head: bytes) -> str | None:
     """Say what kind of file starts with these bytes, and what to do with it. None if it is not recognised.
 
     Call this only for a file that failed to parse: some of these first bytes are also valid protobuf.

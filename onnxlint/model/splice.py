@@ -29,7 +29,7 @@ def read_pieces_as_chunks(pieces: list[Piece], source: ByteSource) -> Iterator[b
 
 
 def chunks_reporting_progress(chunks: Iterable[bytes], total: int, progress: ByteProgress | None) -> Iterator[bytes]:
-    """Pass the chunks on, and tell `progress` how many bytes have gone by."""
+    """Yield the chunks unchanged, and call `progress(bytes so far, total)` after each."""
     done = 0
     for chunk in chunks:
         yield chunk
@@ -48,11 +48,11 @@ def encode_reusing_original_bytes(
     if edited == original:
         return [ByteSpan(0, source.size)]
     splicer = _OriginalBytesReusingEncoder(source, payloads)
-    splicer.record_offsets_of_children("model", original, [ByteSpan(0, source.size)])
-    return splicer.encode_as_pieces("model", edited.SerializeToString())
+    splicer.record_offsets_of_submessages("model", original, [ByteSpan(0, source.size)])
+    return splicer.split_into_new_and_reused_bytes("model", edited.SerializeToString())
 
 
-def _offsets_to_spans(places: _Offsets) -> list[ByteSpan]:
+def _offset_pairs_to_spans(places: _Offsets) -> list[ByteSpan]:
     return list(map(ByteSpan, places[::2], places[1::2]))
 
 
@@ -71,7 +71,7 @@ class _OriginalBytesReusingEncoder:
         # Where each message of the original lies, by its kind and field, and by how protobuf would encode it today.
         self.places: defaultdict[tuple[str, int], dict[bytes, _Offsets]] = defaultdict(dict)
 
-    def record_offsets_of_children(self, kind: str, message: Message, parts: list[ByteSpan]) -> None:
+    def record_offsets_of_submessages(self, kind: str, message: Message, parts: list[ByteSpan]) -> None:
         """Record the byte range that each submessage of `message` has in the original file.
 
         `parts` are the ranges of `message` itself. It has several if the file gives it more than once, which protobuf
@@ -81,10 +81,10 @@ class _OriginalBytesReusingEncoder:
         repeated = {number: iter(child) for number, child in children.items() if not isinstance(child, Message)}
         singles: dict[int, list[Field]] = {}
         for part in parts:
-            for field in self.source.fields(*part):
+            for field in self.source.scan_protobuf_fields(*part):
                 number, wire_type, first, content, end = field
                 if wire_type == DELIMITED and number in repeated:
-                    self._record_offsets_of_one_child(
+                    self._record_offsets_of_submessage(
                         kind, number, next(repeated[number]), (first, end), (content, end)
                     )
                 elif wire_type == DELIMITED and number in children:
@@ -92,24 +92,26 @@ class _OriginalBytesReusingEncoder:
         for number, fields in singles.items():
             wholes = tuple(bound for _, _, first, _, end in fields for bound in (first, end))
             contents = tuple(bound for *_, content, end in fields for bound in (content, end))
-            self._record_offsets_of_one_child(kind, number, children[number], wholes, contents)
+            self._record_offsets_of_submessage(kind, number, children[number], wholes, contents)
 
-    def _record_offsets_of_one_child(
+    def _record_offsets_of_submessage(
         self, kind: str, number: int, child: Message, wholes: _Offsets, contents: _Offsets
     ) -> None:
         self.places[kind, number].setdefault(child.SerializeToString(), wholes)
         child_kind = FIELDS_LEADING_TO_TENSORS[kind].get(number)
         # Only a graph can be edited inside another message and still hold untouched ones.
         if child_kind and _is_or_contains_graph(child):
-            self.record_offsets_of_children(child_kind, child, _offsets_to_spans(contents))
+            self.record_offsets_of_submessages(child_kind, child, _offset_pairs_to_spans(contents))
 
-    def encode_as_pieces(self, kind: str, encoded: bytes) -> list[Piece]:
+    def split_into_new_and_reused_bytes(self, kind: str, encoded: bytes) -> list[Piece]:
         """Split a serialised message into new bytes and, for unchanged submessages, ranges of the original file."""
         if kind == "tensor":
-            return self._encode_tensor(encoded)
+            return self._expand_tensor_marker_to_payload(encoded)
         pieces: list[Piece] = []
         run: list[int] = []  # the places of the untouched messages since the last piece
-        for number, wire_type, first, content, end in ByteSource.from_bytes(encoded).fields(0, len(encoded)):
+        for number, wire_type, first, content, end in ByteSource.from_bytes(encoded).scan_protobuf_fields(
+            0, len(encoded)
+        ):
             child = encoded[content:end]
             if wire_type == DELIMITED and (places := self.places[kind, number].get(child)):
                 if run and run[-1] == places[0]:
@@ -117,16 +119,16 @@ class _OriginalBytesReusingEncoder:
                 else:
                     run += places
                 continue
-            pieces += _offsets_to_spans(run)
+            pieces += _offset_pairs_to_spans(run)
             run = []
             if wire_type == DELIMITED and number in FIELDS_LEADING_TO_TENSORS[kind]:
-                inner = self.encode_as_pieces(FIELDS_LEADING_TO_TENSORS[kind][number], child)
+                inner = self.split_into_new_and_reused_bytes(FIELDS_LEADING_TO_TENSORS[kind][number], child)
                 pieces += [encode_field_header(number, total_byte_size(inner)), *inner]
             else:
                 pieces.append(encoded[first:end])
-        return [*pieces, *_offsets_to_spans(run)]
+        return [*pieces, *_offset_pairs_to_spans(run)]
 
-    def _encode_tensor(self, encoded: bytes) -> list[Piece]:
+    def _expand_tensor_marker_to_payload(self, encoded: bytes) -> list[Piece]:
         if self.payloads.prefix in encoded:
             tensor = TensorProto.FromString(encoded)
             if payload := self.payloads.find_for_tensor(tensor):

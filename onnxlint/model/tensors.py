@@ -42,7 +42,7 @@ def element_count(tensor: TensorProto) -> int:
     return total
 
 
-def byte_size(tensor: TensorProto) -> int:
+def declared_byte_size(tensor: TensorProto) -> int:
     """How many bytes the tensor's dims and type call for."""
     return (element_count(tensor) * BITS.get(NAMES.get(tensor.data_type, ""), 0) + 7) // 8
 
@@ -50,7 +50,8 @@ def byte_size(tensor: TensorProto) -> int:
 def has_valid_inline_raw_data(model: Model, tensor: TensorProto) -> bool:
     """Whether the tensor's own `raw_data` holds exactly as many numbers as its dims declare.
 
-    This is the quick check for the thousands of small tensors in an export.
+    This is a quick check for the thousands of small tensors in an export. It is false for an empty tensor, and for
+    types such as int4, float8 and string.
     """
     size, raw = _BYTES.get(tensor.data_type, 0), tensor.raw_data
     for dim in tensor.dims[:]:
@@ -115,7 +116,7 @@ def _external_file_and_span(model: Model, tensor: TensorProto) -> tuple[str, Byt
     if reference is None or reference.offset is None:
         return None
     file = model.find_data_file(reference.location)
-    span = ByteSpan(reference.offset, reference.offset + byte_size(tensor))
+    span = ByteSpan(reference.offset, reference.offset + declared_byte_size(tensor))
     return (file.path, span) if file and not file.problem and span.start <= span.end <= file.size else None
 
 
@@ -125,7 +126,7 @@ def file_chunks(path: str, span: ByteSpan) -> Iterator[bytes]:
         yield from ByteSource(file, span.end).chunks(span)
 
 
-def external_chunks(model: Model, tensor: TensorProto) -> Iterator[bytes] | None:
+def external_data_chunks(model: Model, tensor: TensorProto) -> Iterator[bytes] | None:
     """The data of an external tensor in chunks; None if it is not external, or its file cannot supply the data."""
     place = _external_file_and_span(model, tensor)
     return file_chunks(*place) if place else None
@@ -137,10 +138,10 @@ def payload_chunks(model: Model, payload: TensorPayload) -> Iterator[bytes]:
     return model.source.chunks(content) if isinstance(content, ByteSpan) else content.chunks()
 
 
-def raw_chunks(model: Model, tensor: TensorProto) -> Iterator[bytes]:
+def raw_data_chunks(model: Model, tensor: TensorProto) -> Iterator[bytes]:
     """Yield a readable tensor's data in the byte format of `raw_data`. No chunk splits an element."""
     dtype = NAMES[tensor.data_type]
-    if chunks := external_chunks(model, tensor):
+    if chunks := external_data_chunks(model, tensor):
         yield from chunks
     elif (payload := model.payloads.find_for_tensor(tensor)) is None:
         yield tensor.raw_data or _typed_field_to_raw_data(tensor, dtype)
@@ -153,20 +154,20 @@ def raw_chunks(model: Model, tensor: TensorProto) -> Iterator[bytes]:
             whole = chunk.rstrip(_CONTINUATIONS)
             rest = chunk[len(whole) :]
             raw = _typed_field_to_raw_data(
-                _merge_data_field(TensorProto(), encode_delimited_field(payload.field, whole)), dtype
+                _parse_data_field_into_tensor(TensorProto(), encode_delimited_field(payload.field, whole)), dtype
             )
             size += len(raw)
-            if len(rest) >= _LONGEST_VARINT or size > byte_size(tensor):
+            if len(rest) >= _LONGEST_VARINT or size > declared_byte_size(tensor):
                 break
             yield raw
-        if rest or size != byte_size(tensor):
+        if rest or size != declared_byte_size(tensor):
             raise ModelError(f"tensor {tensor.name!r} has the wrong amount of data; export the model again")
 
 
 def load_data_inline(model: Model, tensor: TensorProto) -> bool:
     """Read a tensor's data from its file into the tensor itself. Returns False if external data is missing."""
     if tensor.data_location == TensorProto.EXTERNAL:
-        if (chunks := external_chunks(model, tensor)) is None:
+        if (chunks := external_data_chunks(model, tensor)) is None:
             return False
         tensor.raw_data = b"".join(chunks)
         tensor.ClearField("external_data")
@@ -174,11 +175,11 @@ def load_data_inline(model: Model, tensor: TensorProto) -> bool:
     elif payload := model.payloads.find_for_tensor(tensor):
         data = b"".join(payload_chunks(model, payload))
         tensor.ClearField("raw_data")
-        _merge_data_field(tensor, encode_delimited_field(payload.field, data))
+        _parse_data_field_into_tensor(tensor, encode_delimited_field(payload.field, data))
     return True
 
 
-def _merge_data_field(tensor: TensorProto, field: bytes) -> TensorProto:
+def _parse_data_field_into_tensor(tensor: TensorProto, field: bytes) -> TensorProto:
     """Parse an encoded data field into the tensor, and return the tensor. Raises `ModelError` if it is damaged."""
     try:
         tensor.MergeFromString(field)
@@ -207,7 +208,7 @@ def read_small_tensor(model: Model, tensor: TensorProto) -> tuple[float, ...] | 
     """The values of a small tensor; None for a large or unreadable one."""
     if element_count(tensor) > SMALL or not is_readable(model, tensor):
         return None
-    return unpack_raw_data(b"".join(raw_chunks(model, tensor)), NAMES[tensor.data_type])
+    return unpack_raw_data(b"".join(raw_data_chunks(model, tensor)), NAMES[tensor.data_type])
 
 
 def unpack_raw_data(raw: bytes, dtype: str) -> tuple[float, ...]:
@@ -222,7 +223,7 @@ def unpack_raw_data(raw: bytes, dtype: str) -> tuple[float, ...]:
 def external_data_size(model: Model) -> int:
     """The size of the data that lies in other files, as the tensors declare it."""
     outside = (tensor for tensor in all_tensors(model.proto) if tensor.data_location == TensorProto.EXTERNAL)
-    return sum(max(byte_size(tensor), 0) for tensor in outside)
+    return sum(max(declared_byte_size(tensor), 0) for tensor in outside)
 
 
 def reinterpret_as_uint8(tensor: TensorProto) -> TensorProto:
@@ -231,10 +232,10 @@ def reinterpret_as_uint8(tensor: TensorProto) -> TensorProto:
     It serves to read types of 8 bits or fewer, such as packed int4.
     """
     view = copy_of(tensor)
-    view.data_type, view.dims[:] = CODES["uint8"], [byte_size(tensor)]
+    view.data_type, view.dims[:] = CODES["uint8"], [declared_byte_size(tensor)]
     return view
 
 
 def is_large_external(tensor: TensorProto) -> bool:
-    """Whether the tensor is external and too large to be brought inline, and so can never be converted."""
+    """Whether the tensor's data is external and has more than `SMALL` elements, too many to bring inline."""
     return tensor.data_location == TensorProto.EXTERNAL and element_count(tensor) > SMALL

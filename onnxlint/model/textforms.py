@@ -44,7 +44,11 @@ def text_to_binary(data: bytes, form: str) -> bytes:
 
 
 def binary_to_text(binary: bytes, form: str, like: bytes) -> bytes:
-    """The model in text form, with the byte order mark and line ends of `like`."""
+    """Convert a binary model to the text form `form`, with the byte order mark and line ends of `like`.
+
+    `like` is the text that is being replaced. Raises `ModelError` if its comments or any of the model's content would
+    be lost.
+    """
     import onnx.serialization
 
     refusal = f"cannot be rewritten as {form} without losing {{}}; write a binary with --fix-to MODEL.onnx"
@@ -55,7 +59,7 @@ def binary_to_text(binary: bytes, form: str, like: bytes) -> bytes:
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")
             data = bytes(onnx.serialization.registry.get(form).serialize_proto(model))
-        same = _canonical_bytes(text_to_binary(data, form)) == _canonical_bytes(binary)
+        same = _model_bytes_for_comparison(text_to_binary(data, form)) == _model_bytes_for_comparison(binary)
     except Exception as error:
         raise ModelError(refusal.format("content")) from error
     if not same:
@@ -66,7 +70,7 @@ def binary_to_text(binary: bytes, form: str, like: bytes) -> bytes:
     return like[:3] + data if like.startswith(b"\xef\xbb\xbf") else data
 
 
-def _canonical_bytes(binary: bytes) -> bytes:
+def _model_bytes_for_comparison(binary: bytes) -> bytes:
     """Serialise the model for comparison, normalising what a text form may change: number storage and empty names."""
     import onnx
     from google.protobuf.message import Message

@@ -7,10 +7,10 @@ from onnxlint.model.proto import AttributeProto, GraphProto, ModelProto, TensorP
 
 def all_tensors(model: ModelProto) -> Iterator[TensorProto]:
     yield from _tensors_in_graph(model.graph)
-    yield from tensors_outside_main_graph(model)
+    yield from function_and_training_tensors(model)
 
 
-def tensors_outside_main_graph(model: ModelProto) -> Iterator[TensorProto]:
+def function_and_training_tensors(model: ModelProto) -> Iterator[TensorProto]:
     """The tensors in a model's functions and training information."""
     for training in model.training_info:
         yield from _tensors_in_graph(training.initialization)

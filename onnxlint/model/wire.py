@@ -4,7 +4,7 @@ import io
 from collections.abc import Callable, Iterator
 from typing import BinaryIO, NamedTuple
 
-from onnxlint.model.errors import MAX_FIELDS, ModelError, too_many_fields_error
+from onnxlint.model.errors import MAX_FIELDS, ModelError, too_many_protobuf_fields_error
 
 DELIMITED = 2
 _VARINT, _FIXED64, _GROUP_START, _GROUP_END, _FIXED32 = 0, 1, 3, 4, 5
@@ -91,7 +91,7 @@ class ByteSource:
         for start in range(span.start, span.end, CHUNK):
             yield self.read(start, min(start + CHUNK, span.end))
 
-    def fields(self, start: int, end: int, skip: Skip | None = None) -> Iterator[Field]:
+    def scan_protobuf_fields(self, start: int, end: int, skip: Skip | None = None) -> Iterator[Field]:
         """Yield the number, wire type and offsets of each protobuf field in this byte range.
 
         Their content is not read. The callback `skip` may return a later offset to go on from, to pass over some
@@ -108,7 +108,7 @@ class ByteSource:
             if not groups:
                 first = position
             elif (grouped := grouped + 1) > MAX_FIELDS:
-                raise too_many_fields_error()
+                raise too_many_protobuf_fields_error()
             at = position - base
             tag = window[at]
             tag, at = (tag, at + 1) if tag < 0x80 else _read_varint(window, at)

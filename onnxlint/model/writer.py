@@ -13,7 +13,7 @@ from onnxlint.model.errors import MAX_FILE_BYTES, ModelError
 from onnxlint.model.links import linked_content_store
 from onnxlint.model.lock import lock_folder
 from onnxlint.model.model import Model
-from onnxlint.model.pair import ModelWithData, replace_model_and_data
+from onnxlint.model.pair import ModelAndDataToWrite, replace_model_and_data
 from onnxlint.model.paths import same_file
 from onnxlint.model.splice import ByteProgress as ByteProgress
 from onnxlint.model.splice import (
@@ -68,7 +68,7 @@ def save(model: Model, destination: str, progress: ByteProgress | None = None) -
         if external.data_file_locations(model.proto)
         else nullcontext()
     )
-    with _translate_write_errors(destination), lock:
+    with _os_errors_as_model_errors(destination), lock:
         _check_data_files_reachable(model, destination)
         replace_file(
             destination,
@@ -78,9 +78,10 @@ def save(model: Model, destination: str, progress: ByteProgress | None = None) -
 
 
 def save_with_new_data_file(model: Model, destination: str, progress: ByteProgress | None = None) -> str | None:
-    """Save a model, with a new data file beside it if it had external data. Returns that file's path.
+    """Save a model, and write its external tensors to a new data file beside it.
 
-    Whatever happens, the destination is the old model with its old data or the new one with its new data.
+    Returns that file's path, or None if no data file is needed. Whatever happens, the destination is the old model with
+    its old data or the new one with its new data.
     """
     _reject_unsafe_destination(model, destination)
     data = DataFileLayout(model, progress) if external.data_file_locations(model.original) else None
@@ -98,9 +99,9 @@ def save_with_new_data_file(model: Model, destination: str, progress: ByteProgre
             return _encode_as_binary_or_text(data.model_copy_using_data_file(name), destination, None)
         return _encode_as_binary_or_text(model, destination, progress)
 
-    with _translate_write_errors(destination):
+    with _os_errors_as_model_errors(destination):
         name = replace_model_and_data(
-            target, ModelWithData(model, data, encode_model_file, lambda: _close_and_check_unchanged(model))
+            target, ModelAndDataToWrite(model, data, encode_model_file, lambda: _close_and_check_unchanged(model))
         )
     return name and os.path.join(folder, name)
 
@@ -122,7 +123,7 @@ def _close_and_check_unchanged(model: Model) -> None:
 
 
 @contextmanager
-def _translate_write_errors(destination: str) -> Iterator[None]:
+def _os_errors_as_model_errors(destination: str) -> Iterator[None]:
     try:
         yield
     except OSError as error:
@@ -142,12 +143,12 @@ def _encode_or_raise_if_too_large(model: Model) -> list[Piece]:
 def _has_changed_on_disk(model: Model) -> bool:
     if model.path is None or model.status is None:
         return False
-    return not os.path.exists(model.path) or _change_stamp_of_stat(os.stat(model.path)) != _change_stamp_of_stat(
-        model.status
-    )
+    return not os.path.exists(model.path) or _file_fingerprint_from_stat(
+        os.stat(model.path)
+    ) != _file_fingerprint_from_stat(model.status)
 
 
-def _change_stamp_of_stat(status: os.stat_result) -> tuple[int, ...]:
+def _file_fingerprint_from_stat(status: os.stat_result) -> tuple[int, ...]:
     # The change time catches a writer that restores the modification time; Windows has none.
     changed = status.st_ctime_ns if os.name == "posix" else 0
     return status.st_ino, status.st_size, status.st_mtime_ns, changed

@@ -1,6 +1,6 @@
 """Infer the opset version of a domain from its nodes, for a model that does not import it."""
 
-from onnxlint.model.proto import NodeProto, text
+from onnxlint.model.proto import NodeProto, field_as_str
 from onnxlint.ops import signatures
 
 # The first standard opset that was released with each version of ai.onnx.ml.
@@ -10,7 +10,10 @@ _ML_ATTRIBUTES = ((4, ("keys_tensor", "values_tensor", "default_tensor")), (3, (
 
 
 def infer_opset_version(domain: str, nodes: list[NodeProto], opset: int) -> int | None:
-    """The version of `domain` to import for these nodes, given the standard `opset`. None if it cannot be told."""
+    """The opset version of `domain` that these nodes need imported, or None if it cannot be inferred.
+
+    `opset` is the model's standard opset. Only `com.microsoft` and `ai.onnx.ml` are known.
+    """
     if domain == "com.microsoft":
         return 1  # it has no other
     if domain != "ai.onnx.ml":
@@ -22,8 +25,8 @@ def infer_opset_version(domain: str, nodes: list[NodeProto], opset: int) -> int 
 
 
 def _is_valid_in_ml_opset(node: NodeProto, version: int) -> bool:
-    signature = signatures.find("ai.onnx.ml", text(node.op_type), version)
-    names = [text(attribute.name) for attribute in node.attribute]
+    signature = signatures.find_signature("ai.onnx.ml", field_as_str(node.op_type), version)
+    names = [field_as_str(attribute.name) for attribute in node.attribute]
     if signature is None or signature.deprecated:
         return False
     if node.op_type == "LabelEncoder" and ("classes_strings" in names) != (version == 1):  # version 2 replaced it

@@ -7,8 +7,8 @@ from typing import Protocol
 from onnxlint.model.dtypes import (
     CODES,
     NAMES,
-    from_onnx_name,
     innermost_type,
+    type_from_onnx_name,
     type_inside_container,
     type_proto_to_string,
 )
@@ -17,7 +17,7 @@ from onnxlint.ops.signatures import Signature, TypeList
 
 
 class NodeForTypeInference(Protocol):
-    """The protocol for a node in type inference: the parts of it that its output types depend on."""
+    """The attributes and methods that a node must offer so that its output types can be inferred."""
 
     signature: Signature | None
 
@@ -37,7 +37,7 @@ def type_from_attribute(node: NodeForTypeInference, name: str) -> str | None:
     if (attribute := node.attribute(name)) is None:
         return None
     if attribute.s:  # before opset 6, and in ai.onnx.ml
-        spelled = from_onnx_name(attribute.s.decode(errors="replace").removeprefix("TO_"))
+        spelled = type_from_onnx_name(attribute.s.decode(errors="replace").removeprefix("TO_"))
         return spelled if spelled in CODES else None
     return NAMES.get(attribute.i)
 
@@ -62,7 +62,7 @@ def _input_type(inputs: TypeList, slot: int) -> str | None:
     return inputs[slot] if slot < len(inputs) else None
 
 
-def _container_output_type(container: str, type_: str | None) -> TypeList:
+def _output_types_for_container_of(container: str, type_: str | None) -> TypeList:
     return (type_ and f"{container}({type_})",)
 
 
@@ -85,9 +85,9 @@ def _dequantize_output_types(node: NodeForTypeInference, inputs: TypeList) -> Ty
 
 def _optional_op_output_types(node: NodeForTypeInference, inputs: TypeList) -> TypeList:
     if node.input(0):
-        return _container_output_type("optional", inputs[0])
+        return _output_types_for_container_of("optional", inputs[0])
     attribute = node.attribute("type")
-    return _container_output_type("optional", type_proto_to_string(attribute.tp) if attribute else None)
+    return _output_types_for_container_of("optional", type_proto_to_string(attribute.tp) if attribute else None)
 
 
 def _linear_attention_output_types(node: NodeForTypeInference, inputs: TypeList) -> TypeList:
@@ -95,13 +95,13 @@ def _linear_attention_output_types(node: NodeForTypeInference, inputs: TypeList)
     return None, state, state
 
 
-def _string_int64_mapper_output_types(node: NodeForTypeInference, inputs: TypeList) -> TypeList:
+def _category_mapper_output_types(node: NodeForTypeInference, inputs: TypeList) -> TypeList:
     return ({"string": "int64", "int64": "string"}.get(_input_type(inputs, 0) or ""),)
 
 
 def _label_encoder_output_types(node: NodeForTypeInference, inputs: TypeList) -> TypeList:
     if node.signature and node.signature.since == 1:
-        return _string_int64_mapper_output_types(node, inputs)
+        return _category_mapper_output_types(node, inputs)
     if attribute := node.attribute("values_tensor"):
         return (NAMES.get(attribute.t.data_type),)
     lists = {"values_strings": "string", "values_int64s": "int64", "values_floats": "float32"}
@@ -140,7 +140,7 @@ _RULES_WITHOUT_INPUT_TYPES: dict[str, ResultRule] = {
     "QuantizeLinear": _quantize_output_types,
     "Pack": _make_attribute_type_rule("output_type", "uint8"),
     "DequantizePacked": _make_attribute_type_rule("output_dtype", "float32"),
-    "SequenceEmpty": lambda node, inputs: _container_output_type(
+    "SequenceEmpty": lambda node, inputs: _output_types_for_container_of(
         "seq", *_make_attribute_type_rule("dtype", "float32")(node, inputs)
     ),
     "ai.onnx.ml.CastMap": _make_attribute_type_rule("cast_to", "float32"),
@@ -159,13 +159,13 @@ _RULES_USING_INPUT_TYPES: dict[str, ResultRule] = {
         ("RandomNormalLike", "RandomUniformLike", "EyeLike", "Bernoulli"), _make_attribute_type_rule("dtype", 0)
     ),
     **dict.fromkeys(
-        ("SequenceConstruct", "SplitToSequence"), lambda _, t: _container_output_type("seq", _input_type(t, 0))
+        ("SequenceConstruct", "SplitToSequence"), lambda _, t: _output_types_for_container_of("seq", _input_type(t, 0))
     ),
     **dict.fromkeys(
         ("SequenceAt", "ConcatFromSequence"), lambda _, t: (type_inside_container(_input_type(t, 0), "seq"),)
     ),
     "SequenceInsert": lambda _, inputs: (
-        _input_type(inputs, 0) or _container_output_type("seq", _input_type(inputs, 1))[0],
+        _input_type(inputs, 0) or _output_types_for_container_of("seq", _input_type(inputs, 1))[0],
     ),
     "DequantizeLinear": _dequantize_output_types,
     "LinearAttention": _linear_attention_output_types,
@@ -173,7 +173,7 @@ _RULES_USING_INPUT_TYPES: dict[str, ResultRule] = {
     "OptionalGetElement": lambda _, inputs: (
         type_inside_container(_input_type(inputs, 0), "optional") or _input_type(inputs, 0),
     ),
-    "ai.onnx.ml.CategoryMapper": _string_int64_mapper_output_types,
+    "ai.onnx.ml.CategoryMapper": _category_mapper_output_types,
     "ai.onnx.ml.LabelEncoder": _label_encoder_output_types,
     "ai.onnx.ml.DictVectorizer": lambda _, inputs: (innermost_type(_input_type(inputs, 0) or "") or None,),
     "ai.onnx.preview.training.Adagrad": _make_optimizer_type_rule(3),
@@ -203,10 +203,11 @@ def first_output_has_custom_type_rule(signature: Signature) -> bool:
     return output_type_rule_for(signature) not in (None, _layer_norm_output_types)
 
 
-def has_type_link_outside_signature(node: NodeForTypeInference, slot: int | None = None) -> bool:
+def has_output_rule_using_input_types(node: NodeForTypeInference, slot: int | None = None) -> bool:
     """Whether an output's type depends on an input's type in a way that the signature does not show.
 
-    With `slot`, the question is about that input.
+    `slot` matters in one case: before opset 23, the signature does tie a DequantizeLinear's output to its scale, so
+    that slot gives False.
     """
     if node.signature is None:
         return False

@@ -8,7 +8,7 @@ import os
 import re
 from typing import Any
 
-from onnxlint.model.dtypes import from_onnx_name
+from onnxlint.model.dtypes import type_from_onnx_name
 
 _ARITY = {"Single": "one", "Optional": "optional", "Variadic": "many"}
 # A runtime's private layouts, whose signatures change without a new version.
@@ -94,4 +94,4 @@ def _rejects_unknown_attributes(schema: Any) -> bool:
 def _normalize_type_string(type_: str) -> str:
     """An ONNX type string such as `seq(tensor(float))` in onnxlint's spelling, `seq(float32)`."""
     type_ = re.sub(r"\btensor\((\w+)\)", r"\1", re.sub(r", *", ", ", type_))
-    return re.sub(r"\w+", lambda word: from_onnx_name(word[0]), type_)
+    return re.sub(r"\w+", lambda word: type_from_onnx_name(word[0]), type_)

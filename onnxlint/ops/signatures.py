@@ -57,7 +57,7 @@ class Signature:
         """The parameter for this output slot. A variadic one covers all slots from its own on."""
         return _parameter_at_slot(self.outputs, slot)
 
-    def shares_type_variable(self, parameter: Parameter) -> bool:
+    def must_match_type_variable(self, parameter: Parameter) -> bool:
         """Whether the parameter must have the same type as all others with its type variable."""
         return parameter.arity != "mixed" and len(self.allowed[parameter.variable]) > 1
 
@@ -70,11 +70,11 @@ class Signature:
         shared = (
             (slot, given)
             for slot in range(inputs)
-            if (given := self.input_parameter(slot)) and self.shares_type_variable(given)
+            if (given := self.input_parameter(slot)) and self.must_match_type_variable(given)
         )
         return tuple(slot for slot, given in shared if result and given.variable == result.variable)
 
-    def accepts(self, parameter: Parameter, type_: str) -> bool:
+    def parameter_accepts_type(self, parameter: Parameter, type_: str) -> bool:
         return not self.exact or type_ in self.allowed[parameter.variable]
 
     def check_and_infer_types(self, outputs: int, inputs: TypeList) -> tuple[bool, TypeList]:
@@ -86,8 +86,8 @@ class Signature:
             legal, bound = True, dict[str, str]()
             for slot, type_ in enumerate(inputs):
                 if type_ and (parameter := self.input_parameter(slot)):
-                    legal &= self.accepts(parameter, type_)
-                    if self.shares_type_variable(parameter):
+                    legal &= self.parameter_accepts_type(parameter, type_)
+                    if self.must_match_type_variable(parameter):
                         legal &= bound.setdefault(parameter.variable, type_) == type_
             self.cache[outputs, inputs] = legal, tuple(self._output_type(slot, bound) for slot in range(outputs))
         return self.cache[outputs, inputs]
@@ -115,7 +115,7 @@ def _unpack_type_set(packed: str) -> frozenset[str]:
 
 
 @cache
-def _stored_table() -> Any:
+def _bundled_signature_table() -> Any:
     with open(TABLE_PATH, encoding="utf-8") as file:
         return json.load(file)
 
@@ -128,11 +128,12 @@ def _installed_onnx_signature_table() -> Any:
 
 
 def _choose_signature_table(domain: str, op: str, opset: int) -> Any:
-    """The table in which to look up the op: normally the one that ships with onnxlint.
+    """The signature table in which to look up the op: normally the one that ships with onnxlint.
 
-    For a newer opset than that covers, it is built from the installed onnx, if that is newer and has the op.
+    If `opset` is newer than the shipped table, a table built from the installed onnx is used instead, provided that it
+    is newer and has the op.
     """
-    stored = _stored_table()
+    stored = _bundled_signature_table()
     if opset > stored["latest"].get(domain, opset):
         installed = _installed_onnx_signature_table()
         is_newer = installed["latest"].get(domain, 0) > stored["latest"][domain]
@@ -142,12 +143,12 @@ def _choose_signature_table(domain: str, op: str, opset: int) -> Any:
 
 
 def is_known_opset(domain: str, opset: int) -> bool:
-    """Whether this is a standard opset all of whose operators onnxlint knows."""
-    return bool(opset <= _stored_table()["latest"].get(domain, -(2**63)))
+    """Whether the signature table that ships with onnxlint covers this version of this standard domain."""
+    return bool(opset <= _bundled_signature_table()["latest"].get(domain, -(2**63)))
 
 
 @cache
-def find(domain: str, op: str, opset: int) -> Signature | None:
+def find_signature(domain: str, op: str, opset: int) -> Signature | None:
     """The signature of an op at this opset, or None if the op is unknown there."""
     table = _choose_signature_table(domain, op, opset)
     entries = [entry for entry in table["operators"].get(f"{domain}::{op}", ()) if entry[0] <= opset]
@@ -156,6 +157,9 @@ def find(domain: str, op: str, opset: int) -> Signature | None:
 
 
 def standard_op_signatures(domain: str, op: str) -> list[Signature]:
-    """Every version of a standard operator, oldest first."""
-    found = (find(domain, op, entry[0]) for entry in _stored_table()["operators"].get(f"{domain}::{op}", ()))
+    """The `Signature` of each version of a standard operator, oldest first."""
+    found = (
+        find_signature(domain, op, entry[0])
+        for entry in _bundled_signature_table()["operators"].get(f"{domain}::{op}", ())
+    )
     return [signature for signature in found if signature and signature.standard]

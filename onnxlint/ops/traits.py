@@ -20,7 +20,7 @@ def ops_with_any_trait(*traits: Trait) -> frozenset[str]:
     return frozenset().union(*(_BY_TRAIT[trait] for trait in traits))
 
 
-def _ops_with_range_function(*functions: str) -> frozenset[str]:
+def _ops_with_named_range_functions(*functions: str) -> frozenset[str]:
     return frozenset(name for name, op in OPS.items() if op.transfer in functions)
 
 
@@ -71,10 +71,10 @@ LACKS_FLOAT64 = ops_with_any_trait("no float64")
 MIXES_FLOATS = ops_with_any_trait("mixes floats")
 
 SCALED = frozenset(name for name, op in OPS.items() if op.scales)
-ADDS_ZEROS = _ops_with_range_function("padded")
+ADDS_ZEROS = _ops_with_named_range_functions("padded")
 # The result is one of the operands' numbers, whichever way they are rounded.
-PICKS = _ops_with_range_function("picked", "padded", "clipped")
-OFFSETS = SUMS | _ops_with_range_function("positions")
+PICKS = _ops_with_named_range_functions("picked", "padded", "clipped")
+OFFSETS = SUMS | _ops_with_named_range_functions("positions")
 # These turn a float into a whole number or a choice.
 DISCRETE = STEPS - PHASES
 # These neither compute with numbers nor choose between them.
@@ -86,7 +86,7 @@ TAKES_INFINITY = APPLIES_MASK | FILLS | IGNORES_TYPE
 # The result is of ordinary size, however large or small the operand.
 BOUNDS_RESULT = NORMS | SOFTMAXES | {name for name, op in OPS.items() if op.bounds}
 # These make the same of whole numbers whatever type holds them, or whatever integer type.
-SAME_IN_ANY_TYPE = KEEPS_INTEGERS | DECIDES | CASTS | IGNORES_TYPE | _ops_with_range_function("index")
+SAME_IN_ANY_TYPE = KEEPS_INTEGERS | DECIDES | CASTS | IGNORES_TYPE | _ops_with_named_range_functions("index")
 SAME_IN_INTEGERS = SAME_IN_ANY_TYPE | ops_with_any_trait("divides", "integer")
 # These may relate every position to every other. So does a product of two tensors that are both data.
 PAIRS_POSITIONS = ops_with_any_trait("attention", "pairs positions")

@@ -24,7 +24,7 @@ from onnxlint.ops.value_range import (
 
 
 class NodeForRangeAnalysis(Protocol):
-    """The protocol for a node in range analysis: the parts of it that the range of its result depends on."""
+    """The attributes and methods that a node must offer so that its result's range can be computed."""
 
     op: str
 
@@ -44,7 +44,7 @@ def result_range(op: str, node: NodeForRangeAnalysis, operands: _OperandRanges) 
         return range_between(*record.bounds)
     if record.transfer is None or (needs_operand_ranges(op) and not operands):
         return UNKNOWN
-    if record.compute and (number := _constant_fold(record.compute, operands)) is not None:
+    if record.compute and (number := _evaluate_if_single_numbers(record.compute, operands)) is not None:
         return single_number_range(number)
     return _TRANSFERS[record.transfer](node, operands)
 
@@ -55,7 +55,7 @@ def needs_operand_ranges(op: str) -> bool:
 
 
 def may_cancel_in_sum(a: ValueRange, b: ValueRange) -> bool:
-    """Whether numbers from the two ranges can have opposite signs, so that their sum is smaller than they are."""
+    """Whether a number from `a` and one from `b` can have opposite signs, and so cancel when added."""
     return bool(a.peak and b.peak) and (a.low < 0 < b.high or b.low < 0 < a.high)
 
 
@@ -77,7 +77,7 @@ def multiply_bounds(a: float, b: float) -> float:
     return a * b if a and b else 0.0
 
 
-def _constant_fold(compute: Callable[..., float], operands: _OperandRanges) -> float | None:
+def _evaluate_if_single_numbers(compute: Callable[..., float], operands: _OperandRanges) -> float | None:
     """The op's result if each operand's range is a single number. None otherwise, or if the op is undefined there."""
     numbers = [operand.single_number for operand in operands]
     try:
@@ -90,7 +90,7 @@ def _negated_range(a: ValueRange) -> ValueRange:
     return a._replace(low=-a.high, high=-a.low)
 
 
-def _sum_range(a: ValueRange, b: ValueRange) -> ValueRange:
+def _range_of_sum(a: ValueRange, b: ValueRange) -> ValueRange:
     low, high = a.low + b.low, a.high + b.high
     total = integer_range(low, high) if a.integral and b.integral else range_between(low, high)
     if not a.peak or not b.peak:  # a zero, or a mask of 0 and -inf
@@ -99,7 +99,7 @@ def _sum_range(a: ValueRange, b: ValueRange) -> ValueRange:
     return total._replace(peak=min(total.peak, a.peak + b.peak), smallest=max(total.smallest, smallest))
 
 
-def _product_range(a: ValueRange, b: ValueRange) -> ValueRange:
+def _range_of_product(a: ValueRange, b: ValueRange) -> ValueRange:
     corners = [multiply_bounds(x, y) for x in (a.low, a.high) for y in (b.low, b.high)]
     # One digit is a power of two, which only moves the exponent.
     digits = min(a.digits + b.digits - (min(a.digits, b.digits) == 1), ALL_DIGITS)
@@ -108,9 +108,9 @@ def _product_range(a: ValueRange, b: ValueRange) -> ValueRange:
 
 
 def _reciprocal_range(a: ValueRange) -> ValueRange:
-    """The range of 1 / a.
+    """The range of `1 / x` for `x` in the range `a`.
 
-    The bound on its finite magnitudes (`peak`) ignores a zero in `a`, which gives infinity in every float type.
+    The result's `peak`, its largest finite magnitude, ignores `x == 0`, since that gives infinity in every float type.
     """
 
     def reciprocal_or_infinity(number: float) -> float:
@@ -119,7 +119,7 @@ def _reciprocal_range(a: ValueRange) -> ValueRange:
     low, high = (
         (reciprocal_or_infinity(a.high), reciprocal_or_infinity(a.low)) if a.low >= 0 or a.high < 0 else (-INF, INF)
     )
-    peak = reciprocal_or_infinity(max(a.smallest, a.distance_from_zero))
+    peak = reciprocal_or_infinity(max(a.smallest, a.min_distance_from_zero))
     return ValueRange(low, high, peak, reciprocal_or_infinity(a.peak), digits=1 if a.digits == 1 else ALL_DIGITS)
 
 
@@ -129,7 +129,7 @@ def _power_range(base: ValueRange, exponent: float | None) -> ValueRange:
     if exponent < 0:
         return _reciprocal_range(_power_range(base, -exponent))
     low, high = (
-        power_or_infinity(base.distance_from_zero, exponent),
+        power_or_infinity(base.min_distance_from_zero, exponent),
         power_or_infinity(max(-base.low, base.high), exponent),
     )
     is_signed = base.low < 0 and exponent % 2 == 1
@@ -154,7 +154,7 @@ def _normalization_range(_: NodeForRangeAnalysis, operands: _OperandRanges) -> V
 
 def _gated_activation_range(_: NodeForRangeAnalysis, operands: _OperandRanges) -> ValueRange:
     """The range of a Gelu or the like: its operand, plus any bias, times a gate between 0 and 1."""
-    ungated = reduce(_sum_range, operands).union(_ZERO)
+    ungated = reduce(_range_of_sum, operands).union(_ZERO)
     return ValueRange(ungated.low, ungated.high, ungated.peak)
 
 
@@ -197,13 +197,13 @@ def _mean_range(node: NodeForRangeAnalysis, operands: _OperandRanges) -> ValueRa
 def _axis_sum_range(_: NodeForRangeAnalysis, operands: _OperandRanges) -> ValueRange:
     """The range of a sum along an axis. It includes 0, which an exclusive CumSum starts with."""
     term = operands[0]
-    total = _product_range(term, integer_range(0, assumptions.MOST_ELEMENTS))
+    total = _range_of_product(term, integer_range(0, assumptions.MOST_ELEMENTS))
     smallest = float(term.integral) if may_cancel_in_sum(term, term) else term.smallest
     digits = integer_range(0, total.peak).digits if term.integral else ALL_DIGITS
     return total._replace(smallest=smallest, digits=digits)
 
 
-def _range_op_output_range(_: NodeForRangeAnalysis, operands: _OperandRanges) -> ValueRange:
+def _bounds_of_range_op_output(_: NodeForRangeAnalysis, operands: _OperandRanges) -> ValueRange:
     """The bounds on a Range op's output: from its start towards its limit.
 
     The op is assumed to take no more steps than the longest plausible axis has elements.
@@ -234,11 +234,11 @@ _TRANSFERS_USING_OPERANDS: dict[str, _Transfer] = {
     "least": lambda _, operands: _min_op_range(operands),
     "rectified": lambda _, operands: _max_op_range([operands[0], _ZERO]),
     "negated": lambda _, operands: _negated_range(operands[0]),
-    "absolute": lambda _, a: a[0]._replace(low=a[0].distance_from_zero, high=max(-a[0].low, a[0].high)),
+    "absolute": lambda _, a: a[0]._replace(low=a[0].min_distance_from_zero, high=max(-a[0].low, a[0].high)),
     "whole": _floor_ceil_round_range,
-    "added": lambda node, operands: reduce(_sum_range, signed_term_ranges(node.op, operands)),
-    "product": lambda _, operands: reduce(_product_range, operands),
-    "quotient": lambda _, operands: _product_range(operands[0], _reciprocal_range(operands[-1])),
+    "added": lambda node, operands: reduce(_range_of_sum, signed_term_ranges(node.op, operands)),
+    "product": lambda _, operands: reduce(_range_of_product, operands),
+    "quotient": lambda _, operands: _range_of_product(operands[0], _reciprocal_range(operands[-1])),
     "inverse": lambda _, operands: _reciprocal_range(operands[0]),
     "remainder": _mod_range,
     "power": lambda _, operands: _power_range(operands[0], operands[-1].single_number),
@@ -252,7 +252,7 @@ _TRANSFERS_USING_OPERANDS: dict[str, _Transfer] = {
     "mean": _mean_range,
     "total": _axis_sum_range,
     "total product": lambda _, a: integer_range(-INF, INF) if a[0].integral else UNKNOWN,
-    "positions": _range_op_output_range,
+    "positions": _bounds_of_range_op_output,
 }
 _TRANSFERS: dict[str, _Transfer] = {
     **_TRANSFERS_USING_OPERANDS,

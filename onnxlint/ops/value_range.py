@@ -40,8 +40,8 @@ class ValueRange(NamedTuple):
         return self.low if self.low == self.high else None
 
     @property
-    def distance_from_zero(self) -> float:
-        """How close to zero a number in the range can be, which is 0 if the range spans zero."""
+    def min_distance_from_zero(self) -> float:
+        """The smallest absolute value between the range's bounds. It is 0 if the range spans zero."""
         return max(self.low, -self.high, 0.0)
 
     def union(self, other: "ValueRange") -> "ValueRange":
@@ -56,7 +56,7 @@ class ValueRange(NamedTuple):
         )
 
     def clamp_to(self, low: float, high: float) -> "ValueRange":
-        """The part of the range that lies between these bounds."""
+        """The range after its numbers are clamped to lie between `low` and `high`."""
         low, high = min(max(self.low, low), high), max(min(self.high, high), low)
         return self._replace(low=low, high=high, peak=min(self.peak, max(-low, high)))
 

@@ -59,11 +59,11 @@ class Assignment:
         self.restores: dict[Value, TensorProto] = {}
         self.widened: list[Node] = []  # the 16-bit nodes that were required in float32, and what moves their values
         self.casts_only = casts_only  # it only adds Casts, where they will do
-        self._named_elsewhere = _annotated_quant_parameters(typing.program)
+        self._named_elsewhere = _names_in_quantization_annotations(typing.program)
 
     def type_of(self, value: Value) -> str | None:
         """The type that the value will have after the repair."""
-        return self.types.get(value) or self.before.actual(value)
+        return self.types.get(value) or self.before.actual_type(value)
 
     def source_value_for_new_cast(self, use: Use) -> Value:
         """The value that a new Cast for this node input should read.
@@ -108,9 +108,10 @@ class Assignment:
         )
 
     def would_look_clamped_by_converter(self, value: Value, type_: str) -> bool:
-        """Whether the constant, stored as float16, would equal a limit to which fp16 converters clamp numbers.
+        """Whether storing the constant as `type_` gives a number that fp16 converters use as a clamping limit.
 
-        It would then be mistaken for a constant that a converter has damaged.
+        It would then be mistaken for a constant that a converter has damaged. False for any type but float16, and for a
+        constant whose readers all accept infinity.
         """
         known = self.facts.constants.known(value)
         numbers = known.numbers if known and type_ == "float16" else ()
@@ -143,6 +144,6 @@ class Assignment:
         self.types[value] = type_
 
 
-def _annotated_quant_parameters(program: Program) -> set[str]:
+def _names_in_quantization_annotations(program: Program) -> set[str]:
     annotations = program.model.proto.graph.quantization_annotation
     return {entry.value for annotation in annotations for entry in annotation.quant_parameter_tensor_names}

@@ -15,7 +15,7 @@ from onnxlint.ir.constraints import (
 )
 from onnxlint.ir.graph import TypeConstraint, Value, operand
 from onnxlint.model import tensors
-from onnxlint.model.dtypes import FLOATS, holds
+from onnxlint.model.dtypes import FLOATS, holds_all_values_of
 from onnxlint.ops import traits
 from onnxlint.precision.assignment import Assignment
 from onnxlint.precision.min_cut import min_cut_source_side
@@ -36,9 +36,9 @@ def apply_types_that_targets_need(
         moves |= dict.fromkeys(_NeighbourTypeChooser(placements, numbers, moves, old, new).neighbours_to_retype(), new)
     for subject, new in moves.items():
         _apply_type_change(assignment, numbers, subject, new)
-    assignment.frozen.update(_weights_cast_at_load(placements, assignment))
+    assignment.frozen.update(_weights_castable_at_load(placements, assignment))
     for value, new in _values_all_readers_want_retyped(assignment):
-        if _can_produce_without_cast(placements, assignment, numbers, value, new):
+        if _can_retype_at_producer(placements, assignment, numbers, value, new):
             assignment.retype_at_producer(value, new)
     assignment.frozen.update(_unskippable_cast_results(assignment, numbers))
     for use in numbers.uses_losing_wraparound(moves):
@@ -55,7 +55,7 @@ def _apply_type_change(assignment: Assignment, numbers: TypeChangeSafety, subjec
     assignment.retype_constraint(subject, new)
     if not is_cast_input(subject.uses[0]):
         assignment.wants |= dict.fromkeys(subject.uses, new)  # even Shape has kernels for some types only
-    if holds(new, numbers.present_type_of(subject)):
+    if holds_all_values_of(new, numbers.present_type_of(subject)):
         assignment.kept_wide[subject] = None
 
 
@@ -72,18 +72,18 @@ def _values_all_readers_want_retyped(assignment: Assignment) -> list[tuple[Value
     ]
 
 
-def _can_produce_without_cast(
+def _can_retype_at_producer(
     placements: Sequence[ModelPlacement], assignment: Assignment, numbers: TypeChangeSafety, value: Value, new: str
 ) -> bool:
     """Whether the constant or Cast that produces `value` can be edited to give `new`, so that no Cast is added."""
-    if value in assignment.frozen or not numbers.keeps_later_cast_results(value, new):
+    if value in assignment.frozen or not numbers.retyping_keeps_later_cast_results(value, new):
         return False
     if value.stored_tensor is None:
-        return numbers.can_change_cast_target(value, new) and _is_supported_as_well_in_type(placements, value, new)
-    return assignment.can_store_constant_as(value, new) and _is_supported_as_well_in_type(placements, value, new)
+        return numbers.can_change_cast_target(value, new) and _is_no_worse_on_targets_in_type(placements, value, new)
+    return assignment.can_store_constant_as(value, new) and _is_no_worse_on_targets_in_type(placements, value, new)
 
 
-def _weights_cast_at_load(placements: Sequence[ModelPlacement], assignment: Assignment) -> Iterator[Value]:
+def _weights_castable_at_load(placements: Sequence[ModelPlacement], assignment: Assignment) -> Iterator[Value]:
     """The weights that can stay stored in their present type, as every target can cast them at load time."""
     for use, new in assignment.wants.items():
         if _is_weight(value := operand(use)):
@@ -111,8 +111,8 @@ def _is_weight(value: Value) -> bool:
     return value.stored_tensor is not None and tensors.element_count(value.stored_tensor) > most
 
 
-def _is_supported_as_well_in_type(placements: Sequence[ModelPlacement], subject: TypeCarrier, new: str) -> bool:
-    """Whether every target would run the node of `subject` in type `new` natively, or else as it does now.
+def _is_no_worse_on_targets_in_type(placements: Sequence[ModelPlacement], subject: TypeCarrier, new: str) -> bool:
+    """Whether changing a node to type `new` leaves its placement on every target the same, or makes it native.
 
     `subject` is the value or type constraint whose type would change.
     """
@@ -179,16 +179,16 @@ class _NeighbourTypeChooser:
         if self._moves.get(value) == self._new:
             yield _MOVES
         elif source is None or not self._numbers.can_change_cast_target(value, self._new):
-            yield self._min_cut_side_of(producing_constraint(value))
+            yield self._min_cut_vertex_of_constraint(producing_constraint(value))
         elif self._numbers.present_type_of(source) == self._new:
             yield _MOVES  # the Cast goes if no reader stays
         for use in value.uses:
             if not accepts_any_type(use):
-                yield self._min_cut_side_of(constraint_of_use(use))
+                yield self._min_cut_vertex_of_constraint(constraint_of_use(use))
             elif cast_target_type(self._numbers.typing, use) == self._new:
                 yield _MOVES  # the Cast goes if the value moves
 
-    def _min_cut_side_of(self, constraint: TypeConstraint | None) -> Hashable:
+    def _min_cut_vertex_of_constraint(self, constraint: TypeConstraint | None) -> Hashable:
         """The vertex that stands for a type constraint in the min-cut graph.
 
         It is the source if the op must change type, the sink if it must not, and else the constraint itself.
@@ -198,11 +198,15 @@ class _NeighbourTypeChooser:
         if constraint in self._moves:
             return _MOVES if self._moves[constraint] == self._new else _STAYS
         if constraint not in self._sides:
-            self._sides[constraint] = constraint if self._can_take_either_type(constraint) else _STAYS
+            self._sides[constraint] = constraint if self._can_run_in_old_or_new_type(constraint) else _STAYS
         return self._sides[constraint]
 
-    def _can_take_either_type(self, constraint: TypeConstraint) -> bool:
-        if not constraint.is_safe_to_retype or not constraint.accepts(self._new) or constraint.op in traits.CASTS:
+    def _can_run_in_old_or_new_type(self, constraint: TypeConstraint) -> bool:
+        if (
+            not constraint.retyping_spares_other_outputs
+            or not constraint.accepts_type(self._new)
+            or constraint.op in traits.CASTS
+        ):
             return False
         values = (*constraint.operands, *output_values_of(constraint))
         # An embedding table would be widened whole, for the few rows that are read.
@@ -213,7 +217,7 @@ class _NeighbourTypeChooser:
             for value in values
         ):
             return False
-        if self._old in FLOATS and holds(self._new, self._old):
+        if self._old in FLOATS and holds_all_values_of(self._new, self._old):
             keeps_results = constraint.op in traits.SELECTS | traits.ELEMENTWISE
         else:
             kinds = traits.COMMUTES_WITH_ROUNDING if self._old in FLOATS else traits.MOVES
@@ -221,5 +225,5 @@ class _NeighbourTypeChooser:
         return (
             keeps_results
             and (self._old in FLOATS or not handles_quantized_integers(constraint))
-            and _is_supported_as_well_in_type(self._placements, constraint, self._new)
+            and _is_no_worse_on_targets_in_type(self._placements, constraint, self._new)
         )

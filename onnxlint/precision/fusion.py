@@ -20,12 +20,14 @@ T = TypeVar("T")
 
 
 def extend_to_whole_norms_and_gelus(facts: ProgramFacts, reasons: Mapping[Node, T]) -> dict[Node, T]:
-    """A copy of `reasons` in which each node's entry also covers the other nodes of the same norm or Gelu.
+    """Copy the mapping `reasons`, and give each node's entry to all other nodes of the same norm or Gelu too.
 
     A runtime fuses the nodes of a norm or Gelu into one kernel only if they all have one type.
     """
     return {
-        other: reason for node, reason in reasons.items() for other in facts.idioms.nodes_of_same_norm_or_gelu(node)
+        other: reason
+        for node, reason in reasons.items()
+        for other in facts.idiom_finder.nodes_of_same_norm_or_gelu(node)
     } | dict(reasons)
 
 
@@ -33,7 +35,7 @@ def widen_whole_norms_and_gelus(assignment: Assignment) -> None:
     """Where part of a 16-bit norm or Gelu is widened, widen all of it, so that it can still be fused."""
     if HALVES.isdisjoint(assignment.before.table.values()):
         return
-    idioms = assignment.facts.idioms
+    idioms = assignment.facts.idiom_finder
     nodes = [use.node for use, type_ in assignment.wants.items() if type_ == "float32" and not accepts_any_type(use)]
     units = [
         node
@@ -41,7 +43,7 @@ def widen_whole_norms_and_gelus(assignment: Assignment) -> None:
         if idioms.nodes_of_same_norm_or_gelu(node)
     ]
     for constraint in (constraint for node in units for constraint in node_constraints(node)):
-        if _constraint_type(assignment, constraint) in HALVES:
+        if _planned_constraint_type(assignment, constraint) in HALVES:
             _retype_if_allowed(assignment, constraint, "float32")
     widened = set(units)
     for norm in idioms.decomposed_norms if nodes else ():
@@ -55,7 +57,7 @@ def widen_whole_norms_and_gelus(assignment: Assignment) -> None:
 def _is_norm_input_widened(assignment: Assignment, norm: "DecomposedNorm") -> bool:
     """Whether a norm's input is 16-bit now, and will be float32 after the planned type changes."""
     data = norm.data[-1]
-    return assignment.before.actual(data) in HALVES and assignment.type_of(data) == "float32"
+    return assignment.before.actual_type(data) in HALVES and assignment.type_of(data) == "float32"
 
 
 def _restore_gelu_constants(assignment: Assignment, gelu: list[Node]) -> None:
@@ -89,20 +91,20 @@ def _keep_gelu_halving_narrow(assignment: Assignment, gelu: list[Node]) -> None:
 
 
 def _retype_scale_and_bias(assignment: Assignment, norm: "DecomposedNorm") -> None:
-    """Make a float32 layer norm apply its 16-bit scale and bias in the type that its input has before any Cast.
+    """Make a widened layer norm apply its 16-bit scale and bias in the type of its input before any upcast.
 
     ONNX Runtime's fusion removes the Casts around the norm, so its kernel gets the uncast input with the scale and the
     bias. If those differ in type, the model is refused from opset 17 on, and before that WebGPU fails to run it.
     """
     weighting = [constraint for node in norm.scale_and_bias for constraint in node_constraints(node)]
     weights = (value for each in weighting for value in each.operands if assignment.facts.is_constant(value))
-    if set(map(assignment.before.actual, weights)) <= HALVES:
+    if set(map(assignment.before.actual_type, weights)) <= HALVES:
         type_ = _type_before_upcast(assignment, norm)
         for constraint in weighting:
             _retype_if_allowed(assignment, constraint, type_)
 
 
-def _constraint_type(assignment: Assignment, constraint: TypeConstraint) -> str | None:
+def _planned_constraint_type(assignment: Assignment, constraint: TypeConstraint) -> str | None:
     return _type_wanted_by_input(assignment, constraint.uses[0])
 
 
@@ -112,7 +114,7 @@ def _type_wanted_by_input(assignment: Assignment, use: Use) -> str | None:
 
 def _retype_if_allowed(assignment: Assignment, constraint: TypeConstraint, type_: str) -> None:
     is_frozen = not assignment.frozen.isdisjoint((constraint, *constraint.outputs))
-    if not is_frozen and not accepts_any_type(constraint.uses[0]) and constraint.is_safe_to_retype:
+    if not is_frozen and not accepts_any_type(constraint.uses[0]) and constraint.retyping_spares_other_outputs:
         assignment.retype_constraint(constraint, type_)
         assignment.required.add(constraint)
 

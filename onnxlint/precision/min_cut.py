@@ -36,7 +36,10 @@ def min_cut_source_side(source: Hashable, sink: Hashable, links: Iterable[Iterab
 def _find_augmenting_path(
     capacities: Capacities, start: Hashable, sink: Hashable, source: Hashable, dead: dict[Hashable, Hashable]
 ) -> dict[Hashable, Hashable]:
-    """Search breadth-first until the sink is found. Returns each point that was reached, with its predecessor."""
+    """Search breadth-first from `start` for `sink`, along edges with capacity left, avoiding `dead` vertices.
+
+    Returns a map from each vertex reached to its predecessor. It contains `sink` only if there is a path.
+    """
     before, queue = {start: start}, [start]
     for point in queue:  # grows as it is read
         for later, capacity in capacities[point].items():

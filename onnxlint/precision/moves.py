@@ -11,7 +11,7 @@ from onnxlint.analysis.facts.quantized.quantizers import (
 )
 from onnxlint.analysis.targets.decisions import NodePlacement
 from onnxlint.analysis.targets.groups import ProblemNodeGroup
-from onnxlint.analysis.targets.placement import ModelPlacement, TypeCarrier, parts_with_type_variable
+from onnxlint.analysis.targets.placement import ModelPlacement, TypeCarrier, carriers_of_type_variable
 from onnxlint.ir.constraints import (
     cast_source,
     constraint_of_use,
@@ -23,7 +23,7 @@ from onnxlint.ir.constraints import (
 )
 from onnxlint.ir.graph import Node, TypeConstraint, Value, operand
 from onnxlint.model import tensors
-from onnxlint.model.dtypes import BITS, FLOATS, NUMBERS, holds
+from onnxlint.model.dtypes import BITS, FLOATS, NUMBERS, holds_all_values_of
 from onnxlint.ops import traits
 from onnxlint.precision.numbers import Moves, TypeChangeSafety, cast_target_type, output_values_of
 
@@ -84,9 +84,9 @@ def _safety_rank(result: RetypingPlan | RetypingObstacle) -> int:
 
 
 def _are_no_wider_than_plan(types: Sequence[str], move: RetypingPlan) -> bool:
-    """Whether all `types` are floats no wider than those of the plan `move`, and so cannot give a safer plan."""
+    """Whether all `types` are floats that fit in each type of the plan `move`, and so cannot be safer than it."""
     tried = set(move.types.values())
-    return all(new in FLOATS and holds(other, new) for new in types for other in tried)
+    return all(new in FLOATS and holds_all_values_of(other, new) for new in types for other in tried)
 
 
 def can_cast_both_ways(placements: Sequence[ModelPlacement], old: str, new: str) -> bool:
@@ -115,7 +115,7 @@ class _RetypingSearch:
         self._subjects: dict[TypeCarrier, Node] = {}
         for node in group.nodes:
             for culprit in self._own.decision_for_node(node).culprits:
-                holders = parts_with_type_variable(node, culprit.variable)
+                holders = carriers_of_type_variable(node, culprit.variable)
                 self._subjects |= {each: node for each in holders if numbers.present_type_of(each) == culprit.type}
 
     def find_best_plan(self) -> RetypingPlan | RetypingObstacle:
@@ -144,7 +144,7 @@ class _RetypingSearch:
                 yield f"onnxlint does not convert {old}"
             elif old not in FLOATS and handles_quantized_integers(subject):
                 yield f"the {old} values are quantised, and a Cast would change their meaning; quantise to another type"
-            elif not _can_change_type(subject):
+            elif not _is_retypable_op_or_value(subject):
                 yield f"onnxlint cannot change the type of {node.op}"
 
     def _candidate_types(self, old: str) -> list[str]:
@@ -157,15 +157,15 @@ class _RetypingSearch:
         return [new for new in dict.fromkeys((*saving, *_INTEGER_CANDIDATES)) if new != old]
 
     def _plan_for_new_types(self, types: dict[str, str]) -> RetypingPlan | RetypingObstacle | None:
-        """Make the plan that changes the group's types as `types` maps them, or return the obstacle to that.
+        """Plan to retype the group of nodes as `types` maps old types to new, or return what prevents that.
 
-        None if the target would not support the nodes any better in those types.
+        None if the target would not support the nodes any better in the new types, or an op would change its meaning.
         """
         numbers = self._numbers
         moves = {subject: types[numbers.present_type_of(subject)] for subject in self._subjects}
         if not all(numbers.op_keeps_meaning_in_type(subject, new) for subject, new in moves.items()):
             return None
-        with_other_floats = moves | self._other_floats_to_widen(types)
+        with_other_floats = moves | self._float_constraints_to_widen(types)
         still_troubled = self._count_problems_after_retyping(with_other_floats)
         if still_troubled is not None:
             moves = with_other_floats
@@ -179,7 +179,7 @@ class _RetypingSearch:
         casts_freely = all(can_cast_both_ways(self._placements, old, new) for old, new in types.items())
         if not casts_freely and self._typing.program.model.proto.functions:
             _extend_retyping_through_calls(moves)
-        if not isinstance(bordered := self._revise_changes_at_group_boundary(moves), dict):
+        if not isinstance(bordered := self._adjust_retyping_for_boundary_casts(moves), dict):
             return bordered
         moves = bordered
         unsafe = numbers.why_unsafe(moves)
@@ -191,7 +191,7 @@ class _RetypingSearch:
             )
         return RetypingPlan(moves, unsafe, still_troubled)
 
-    def _revise_changes_at_group_boundary(
+    def _adjust_retyping_for_boundary_casts(
         self, moves: dict[TypeCarrier, str]
     ) -> dict[TypeCarrier, str] | RetypingObstacle | None:
         """Revise the type changes in `moves` to allow for the Casts where values enter or leave the group.
@@ -221,15 +221,18 @@ class _RetypingSearch:
         }
         return moves | sources if all(map(cast_source, sources)) else None
 
-    def _other_floats_to_widen(self, types: dict[str, str]) -> dict[TypeCarrier, str]:
-        """The nodes' other float inputs that should be widened too, such as an attention mask, with new types.
+    def _float_constraints_to_widen(self, types: dict[str, str]) -> dict[TypeCarrier, str]:
+        """The new type for each float type constraint in the group whose present type `types` widens.
 
-        Runtimes have poor support for nodes that mix float types.
+        This also catches inputs that the target does not object to, such as an attention mask. Runtimes have poor
+        support for nodes that mix float types.
         """
-        widened = {old: new for old, new in types.items() if old in FLOATS and holds(new, old)}
+        widened = {old: new for old, new in types.items() if old in FLOATS and holds_all_values_of(new, old)}
         inputs = (c for node in self._group.nodes if not node.bodies for c in node_constraints(node))
         return {
-            c: new for c in inputs if (new := widened.get(self._numbers.present_type_of(c))) and _can_change_type(c)
+            c: new
+            for c in inputs
+            if (new := widened.get(self._numbers.present_type_of(c))) and _is_retypable_op_or_value(c)
         }
 
     def _count_problems_after_retyping(self, moves: Moves) -> int | None:
@@ -254,7 +257,7 @@ class _RetypingSearch:
             v: new for subject, new in moves.items() if isinstance(subject, TypeConstraint) for v in subject.operands
         }
         for value, new in read.items():
-            if value not in made and not self._can_produce_without_cast(value, new, moves):
+            if value not in made and not self._can_retype_at_producer(value, new, moves):
                 is_given = value.is_model_input or bool(value.stored_type)
                 yield _GroupBoundaryCast(value, numbers.present_type_of(value), new, is_given, is_inward=True)
         for value, new in made.items():
@@ -263,8 +266,8 @@ class _RetypingSearch:
                     value, new, numbers.present_type_of(value), all(map(is_model_output, outside)), is_inward=False
                 )
 
-    def _can_produce_without_cast(self, value: Value, new: str, moves: Moves) -> bool:
-        if not self._numbers.keeps_later_cast_results(value, new):
+    def _can_retype_at_producer(self, value: Value, new: str, moves: Moves) -> bool:
+        if not self._numbers.retyping_keeps_later_cast_results(value, new):
             return False
         if value.stored_tensor is not None and not self._typing.facts.constants.is_overridable(value):
             return (
@@ -307,7 +310,8 @@ class _RetypingSearch:
     def _is_retyping_worth_cpu_casts(self, falling_back: list[_GroupBoundaryCast]) -> bool:
         """Whether running the group on the accelerator is worth new Casts that fall back to the CPU.
 
-        It is not for a group that only handles masks or indices.
+        It is not for a group that the target refuses. Nor is it for one that only handles masks or indices, unless the
+        new Casts can merge with existing ones.
         """
         if self._group.representative_decision.where.is_refusal:
             return False
@@ -338,9 +342,9 @@ def _unsupported_cast_obstacle(placement: ModelPlacement, crossing: _GroupBounda
     return RetypingObstacle(f"{lack}, and `{value.name}` has to stay {old}")
 
 
-def _can_change_type(subject: TypeCarrier) -> bool:
+def _is_retypable_op_or_value(subject: TypeCarrier) -> bool:
     if isinstance(subject, TypeConstraint):
-        return subject.is_safe_to_retype and subject.op != "BitCast"
+        return subject.retyping_spares_other_outputs and subject.op != "BitCast"
     return (
         subject.producer_op in traits.TYPE_ATTRIBUTES
         or subject.stored_tensor is not None

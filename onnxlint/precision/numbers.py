@@ -8,7 +8,7 @@ from onnxlint.analysis.typecheck.checker import TypeCheckResult
 from onnxlint.ir.constraints import cast_source, constraint_of_use, is_cast_input
 from onnxlint.ir.flow import uses_skipping_identity_nodes
 from onnxlint.ir.graph import TypeConstraint, Use, Value, operand
-from onnxlint.model.dtypes import FLOATS, INT_RANGES, INTS, NUMBERS, holds
+from onnxlint.model.dtypes import FLOATS, INT_RANGES, INTS, NUMBERS, holds_all_values_of
 from onnxlint.ops import traits, transfer
 from onnxlint.ops.value_range import RangeFitsType
 
@@ -27,11 +27,11 @@ def cast_target_type(typing: TypeCheckResult, use: Use) -> str | None:
 
 
 def _cast_makes_narrowing_harmless(new: str, to: str) -> bool:
-    """Whether narrowing a value to `new` makes no difference, since a Cast to `to` then loses as much anyway.
+    """Whether narrowing a value to type `new` loses nothing that a later Cast to type `to` would have kept.
 
     That never holds for a Cast to bool.
     """
-    return holds(new, to) and to in (FLOATS if new in FLOATS else INTS)
+    return holds_all_values_of(new, to) and to in (FLOATS if new in FLOATS else INTS)
 
 
 class TypeChangeSafety:
@@ -48,7 +48,9 @@ class TypeChangeSafety:
 
     def is_exact_in_type(self, value: Value, new: str) -> bool:
         """Whether `new` holds every number that the value can have."""
-        return holds(new, self.present_type_of(value)) or self._narrowing_analysis(new).is_exact_in_narrow_type(value)
+        return holds_all_values_of(new, self.present_type_of(value)) or self._narrowing_analysis(
+            new
+        ).is_exact_in_narrow_type(value)
 
     def op_keeps_meaning_in_type(self, subject: TypeCarrier, new: str) -> bool:
         """Whether the op would still do the same operation in type `new`.
@@ -70,10 +72,10 @@ class TypeChangeSafety:
 
         It looks at the operands of a type constraint, or at `subject` itself if that is a value.
         """
-        if holds(new, self.present_type_of(subject)):
+        if holds_all_values_of(new, self.present_type_of(subject)):
             return None
         values = subject.operands if isinstance(subject, TypeConstraint) else [subject]
-        return next((value for value in values if self._constants.overflows(value, new)), None)
+        return next((value for value in values if self._constants.constant_overflows_type(value, new)), None)
 
     def can_change_cast_target(self, value: Value, new: str) -> bool:
         """Whether the Cast that produces this value can cast to `new` instead, with equal or more precise results."""
@@ -93,9 +95,11 @@ class TypeChangeSafety:
         """Whether the value is rounded by one Cast only to be widened by the next, which may be on purpose."""
         old = self.present_type_of(value)
         next_types = (cast_target_type(self.typing, use) for use in uses_skipping_identity_nodes(value))
-        return any(to in FLOATS and not holds(old, to) for to in next_types) and not self.is_exact_in_type(source, old)
+        return any(
+            to in FLOATS and not holds_all_values_of(old, to) for to in next_types
+        ) and not self.is_exact_in_type(source, old)
 
-    def keeps_later_cast_results(self, value: Value, new: str) -> bool:
+    def retyping_keeps_later_cast_results(self, value: Value, new: str) -> bool:
         """Whether the Casts that read this value would give the same results if it had type `new`."""
         others = {cast_target_type(self.typing, use) for use in value.uses} - {None, new}
         if others and not self.is_exact_in_type(value, new):
@@ -136,9 +140,11 @@ class TypeChangeSafety:
         return next(harms, None)
 
     def uses_losing_wraparound(self, moves: Moves) -> list[Use]:
-        """The node inputs that may read other numbers, as a widened integer no longer wraps around on overflow."""
+        """The node inputs whose values may change because `moves` widens an integer that now wraps on overflow."""
         widened = (
-            subject for subject, new in moves.items() if new in INTS and holds(new, self.present_type_of(subject))
+            subject
+            for subject, new in moves.items()
+            if new in INTS and holds_all_values_of(new, self.present_type_of(subject))
         )
         values = [value for subject in widened if self._may_wrap_around(subject) for value in output_values_of(subject)]
         seen, uses = set(values), []
@@ -170,7 +176,7 @@ class TypeChangeSafety:
                     yield f"`{source.name}` may not fit {old}, and would no longer wrap around"
         if old in INTS and new in FLOATS:
             yield from self._describe_int_to_float_risks(subject, old, new)
-        elif not holds(new, old):
+        elif not holds_all_values_of(new, old):
             yield from self._describe_narrowing_risks(subject, old, new, moves)
 
     def _describe_int_to_float_risks(self, subject: TypeCarrier, old: str, new: str) -> Iterator[str]:
@@ -188,7 +194,7 @@ class TypeChangeSafety:
         if isinstance(subject, TypeConstraint) and subject.op not in traits.CASTS | traits.IGNORES_TYPE:
             if harm := self._narrowing_analysis(new).risk_at_this_op(subject):
                 yield str(harm)
-            if old in FLOATS and self._accumulates_error(subject, new):
+            if old in FLOATS and self._accumulates_rounding_error(subject, new):
                 yield f"`{subject.outputs[0].name}` is a sum, which may need {old}'s digits"
         for use in (
             use for value in output_values_of(subject) if not self.is_exact_in_type(value, new) for use in value.uses
@@ -199,7 +205,7 @@ class TypeChangeSafety:
                 name = operand(use).name
                 yield f"`{name}` gives up {old}'s precision" if old in FLOATS else f"`{name}` may not fit {new}"
 
-    def _accumulates_error(self, subject: TypeConstraint, new: str) -> bool:
+    def _accumulates_rounding_error(self, subject: TypeConstraint, new: str) -> bool:
         """Whether the op magnifies rounding to `new`, as running sums and cancelling terms do."""
         if all(self.is_exact_in_type(value, new) for value in subject.outputs):
             return False
@@ -214,12 +220,13 @@ class TypeChangeSafety:
         return is_rounded and transfer.may_cancel_in_sum(terms[0], terms[-1])
 
     def _ops_only_feeding_cast_to_new_type(self, moves: Moves) -> set[TypeCarrier]:
-        """The ops in `moves` that are, or only move data into, an existing Cast to their new type.
+        """The ops in `moves` whose data an existing Cast converts to their planned type anyway.
 
-        Retyping them is safe, as it merely makes that Cast happen earlier.
+        They are those Casts themselves, and data-movement ops such as Reshape that feed nothing else. Retyping them is
+        safe, as it merely makes the Cast happen earlier.
         """
         order, constraints = (
-            self.typing.program.position_by_value,
+            self.typing.program.topological_index_by_value,
             [each for each in moves if isinstance(each, TypeConstraint)],
         )
         found: set[TypeCarrier] = {c for c in constraints if cast_target_type(self.typing, c.uses[0]) == moves[c]}

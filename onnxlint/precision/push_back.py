@@ -8,7 +8,7 @@ from onnxlint.analysis.facts.rounding import CastEffect
 from onnxlint.ir.constraints import cast_source, is_cast_input, producing_constraint, type_sensitive_uses
 from onnxlint.ir.graph import TypeConstraint, Use, Value, operand
 from onnxlint.model import tensors
-from onnxlint.model.dtypes import FLOATS, HALVES, NUMBERS, holds
+from onnxlint.model.dtypes import FLOATS, HALVES, NUMBERS, holds_all_values_of
 from onnxlint.ops import traits
 from onnxlint.precision.assignment import Assignment
 
@@ -21,7 +21,7 @@ def push_wanted_types_upstream(assignment: Assignment) -> None:
     values = [value for use, type_ in assignment.wants.items() if assignment.type_of(value := operand(use)) != type_]
     if not values:
         return
-    order = assignment.program.position_by_value
+    order = assignment.program.topological_index_by_value
     is_retypable = RetypabilityCheck(
         assignment.before.copy_with_actual_types(assignment.types), assignment.facts.constants, assignment.facts.scalars
     )
@@ -42,7 +42,7 @@ def push_wanted_types_upstream(assignment: Assignment) -> None:
             can_be_made = (
                 assignment.can_store_constant_as(value, type_)
                 if value.stored_type
-                else _has_kernel_to_produce(assignment, value, type_)
+                else _producer_has_kernel_for_type(assignment, value, type_)
             )
             if can_be_made:
                 assignment.retype_at_producer(value, type_)
@@ -55,9 +55,10 @@ def push_wanted_types_upstream(assignment: Assignment) -> None:
 
 
 def _can_retype_op(assignment: Assignment, constraint: TypeConstraint, result: Value, type_: str) -> bool:
-    """Whether the op that produces `result` can compute in this type without a risky loss of precision.
+    """Whether the op that produces `result` may be switched to `type_` in order to save a Cast.
 
-    The readers of all its outputs must want that type, and no large lookup table may be widened.
+    The readers of all its outputs must want that type, and no large lookup table may be widened. A change from float64
+    to float32 must not risk the model's accuracy.
     """
     if constraint in assignment.frozen:
         return False
@@ -79,7 +80,7 @@ def _would_widen_lookup_table(assignment: Assignment, constraint: TypeConstraint
     With the Cast before the lookup, a runtime would hold the whole weight in the wide type.
     """
     tables = (value.stored_tensor for value in constraint.operands if value.stored_tensor is not None)
-    is_wider = not holds(assignment.type_of(constraint.operands[0]) or type_, type_)
+    is_wider = not holds_all_values_of(assignment.type_of(constraint.operands[0]) or type_, type_)
     return (
         is_wider
         and traits.has_trait(constraint.op, "indexes")
@@ -89,13 +90,13 @@ def _would_widen_lookup_table(assignment: Assignment, constraint: TypeConstraint
 
 def _would_revert_required_type(assignment: Assignment, value: Value, type_: str) -> bool:
     is_requested = value in assignment.required or producing_constraint(value) in assignment.required
-    return is_requested and type_ == assignment.before.actual(value)
+    return is_requested and type_ == assignment.before.actual_type(value)
 
 
 def _type_all_readers_want(assignment: Assignment, value: Value, unread: str = "") -> str | None:
     """The type that all of a value's readers need, or None if they differ or the value must not change.
 
-    If no reader needs a particular type, it goes by the type passed as `unread`.
+    If no reader needs a particular type, `unread` is taken as the needed type.
     """
     if value in assignment.frozen:
         return None
@@ -103,14 +104,16 @@ def _type_all_readers_want(assignment: Assignment, value: Value, unread: str = "
     wanted = {assignment.wants.get(use, current) for use in type_sensitive_uses(value)} or {unread}
     if len(wanted) > 1 or not (type_ := wanted.pop()):
         return None
-    if holds(type_, current) or assignment.facts.constants.fits_type(value, type_, CastEffect.EXACT):
+    if holds_all_values_of(type_, current) or assignment.facts.constants.constant_fits_type(
+        value, type_, CastEffect.EXACT
+    ):
         return type_
     # A Cast reads any type, but must not be handed fewer digits than it passes on.
     targets = [assignment.type_of(use.node.outputs[0]) or "" for use in value.uses if is_cast_input(use)]
-    return type_ if all(t == type_ or (t in FLOATS and holds(type_, t)) for t in targets) else None
+    return type_ if all(t == type_ or (t in FLOATS and holds_all_values_of(type_, t)) for t in targets) else None
 
 
-def _has_kernel_to_produce(assignment: Assignment, value: Value, type_: str) -> bool:
+def _producer_has_kernel_for_type(assignment: Assignment, value: Value, type_: str) -> bool:
     """Whether a runtime has a kernel with which the value's producer can output this type.
 
     An op with a `dtype`, such as RandomNormalLike, can output a 16-bit type only if its input has that type too.

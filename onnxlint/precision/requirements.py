@@ -13,7 +13,7 @@ if TYPE_CHECKING:
 
 
 class RequirementReason(IntEnum):
-    """Why a fix requires a type. Of two requirements for the same value or node, the later reason here wins."""
+    """Why a fix requires a type. When two requirements clash, the one whose reason is listed later wins."""
 
     CONVERSION = auto()  # of a constraint, a Cast's result, an input or an output: 16 bits are asked for
     MEANT = auto()  # of a constant or a constraint: the file or the user shows that this type was meant

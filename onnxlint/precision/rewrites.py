@@ -16,7 +16,7 @@ class SetAttribute(NamedTuple):
     number: int | None  # None removes it
 
 
-class UseOnnxRuntimeOp(NamedTuple):
+class UseMicrosoftQdqOp(NamedTuple):
     """Replace a QuantizeLinear or DequantizeLinear by its `com.microsoft` version.
 
     That version supports per-axis scales at any opset.
@@ -93,6 +93,6 @@ class UseFloatActivations(NamedTuple):
 
 
 Rewrite = (
-    SetAttribute | UseOnnxRuntimeOp | ReshapeConstant | MatchDequantizerToQuantizer | RescaleBias
+    SetAttribute | UseMicrosoftQdqOp | ReshapeConstant | MatchDequantizerToQuantizer | RescaleBias
     | UnpackSubByteConstant | ShiftInt8ToUint8 | DropQdqPair | ScalePerChannel | ScalePerToken | UseFloatActivations
 )  # fmt: skip

@@ -11,7 +11,15 @@ from onnxlint.analysis.typecheck.widened import half_inputs_to_float32_subgraphs
 from onnxlint.ir.constraints import accepts_any_type, cast_source, node_constraints, producing_constraint
 from onnxlint.ir.flow import reachable_from
 from onnxlint.ir.graph import Node, TypeConstraint, Use, Value, operand
-from onnxlint.model.dtypes import FLOATS, HALVES, INTS, NAMES, holds, innermost_type, type_inside_container
+from onnxlint.model.dtypes import (
+    FLOATS,
+    HALVES,
+    INTS,
+    NAMES,
+    holds_all_values_of,
+    innermost_type,
+    type_inside_container,
+)
 from onnxlint.ops import traits
 from onnxlint.precision.assignment import Assignment, WideningLevel
 from onnxlint.precision.fusion import extend_to_whole_norms_and_gelus, widen_whole_norms_and_gelus
@@ -87,7 +95,7 @@ def _apply_intended_types(assignment: Assignment, changes: Sequence[Change], sty
     An op stays in its wider type where narrowing it could overflow or lose accuracy.
     """
     conflicts = dict.fromkeys(conflict for change in changes for conflict in change.conflicts)
-    _resolve_conflicts(assignment, conflicts)
+    _plan_type_conflict_fixes(assignment, conflicts)
     mismatched = dict(assignment.wants)
     proposed = _integer_pow_ops_needing_float(assignment) | loop_states_declared_wider(assignment.before, conflicts)
     for value, tensor in (item for change in changes for item in change.restores.items()):
@@ -106,8 +114,11 @@ def _apply_intended_types(assignment: Assignment, changes: Sequence[Change], sty
     ).assign_types()
 
 
-def _resolve_conflicts(assignment: Assignment, conflicts: Mapping[TypeConflict, None]) -> None:
-    """Plan the corrected type for each mismatched input of these conflicts, and freeze all other conflicts."""
+def _plan_type_conflict_fixes(assignment: Assignment, conflicts: Mapping[TypeConflict, None]) -> None:
+    """Plan the corrected type for each mistyped node input of these type conflicts.
+
+    The values and ops of the model's other conflicts are marked to keep their present types.
+    """
     typing = assignment.typing
     for conflict in typing.conflicts:
         if conflict not in conflicts:
@@ -126,7 +137,9 @@ def _integer_pow_ops_needing_float(assignment: Assignment) -> dict[TypeConstrain
     """The ops to compute in float32 so that an integer Pow whose result is used as a float is not truncated."""
     wanted = [operand(use) for use, type_ in assignment.wants.items() if type_ in FLOATS]
     paths = (
-        path_to_truncating_pow(assignment.facts, value) for value in wanted if assignment.before.actual(value) in INTS
+        path_to_truncating_pow(assignment.facts, value)
+        for value in wanted
+        if assignment.before.actual_type(value) in INTS
     )
     return {constraint: "float32" for path in paths for value in path if (constraint := producing_constraint(value))}
 
@@ -143,7 +156,8 @@ def _apply_required_types(assignment: Assignment, types: Mapping[Value | TypeCon
 def _narrow_upcasts(assignment: Assignment, changes: Sequence[Change]) -> dict[TypeConstraint, str]:
     """Plan narrow types for the widening Casts that the fixes undo, and for the ops after them.
 
-    If the model has type conflicts, the types from safe fixes are not set but returned, as proposals to be checked.
+    In a model with type conflicts, this is done only for fixes that were accepted as unsafe. For the other fixes it
+    returns the ops' narrow types, as proposals that the caller has to check.
     """
     proposed, insisted = dict[Value, str](), dict[Value, str]()
     for change in changes:
@@ -207,7 +221,7 @@ def _widen_required_nodes(assignment: Assignment, required: Sequence[TypeRequire
         else:
             _retype_node(assignment, node, "float32", instead_of=HALVES)
     for node in spared:
-        if Use(node, 0) in assignment.wants and (read := assignment.before.actual(node.inputs[0])) in HALVES:
+        if Use(node, 0) in assignment.wants and (read := assignment.before.actual_type(node.inputs[0])) in HALVES:
             assignment.wants[Use(node, 0)] = read
 
 
@@ -215,8 +229,13 @@ def _retype_node(assignment: Assignment, node: Node, type_: str, *, instead_of: 
     """Make a node compute in `type_` wherever it now has one of the types in `instead_of`."""
     for constraint in node_constraints(node):
         use = constraint.uses[0]
-        is_due = assignment.wants.get(use, assignment.before.actual(operand(use))) in instead_of
-        if is_due and not accepts_any_type(use) and constraint.is_safe_to_retype and constraint.accepts(type_):
+        is_due = assignment.wants.get(use, assignment.before.actual_type(operand(use))) in instead_of
+        if (
+            is_due
+            and not accepts_any_type(use)
+            and constraint.retyping_spares_other_outputs
+            and constraint.accepts_type(type_)
+        ):
             assignment.retype_constraint(constraint, type_)
             assignment.required.add(constraint)
             assignment.kept_wide[constraint] = None
@@ -232,12 +251,13 @@ def _retype_node(assignment: Assignment, node: Node, type_: str, *, instead_of: 
 def _retype_outputs(assignment: Assignment, outgrown: Mapping[Value | TypeConstraint, str]) -> None:
     """Let model outputs take the type that they are computed in, so that they need no final Cast.
 
-    This applies where that type is narrower, and to the outputs in `outgrown`, which were widened to avoid overflow.
+    This applies where the computed type is narrower than the declared one, and to the outputs in `outgrown`, which were
+    widened to avoid overflow.
     """
     exit_ = assignment.program.main.exit
     for slot, value in enumerate(exit_.inputs):
         wanted, natural = assignment.wants.get(Use(exit_, slot)), assignment.type_of(value)
-        if wanted and natural and (holds(wanted, natural) or value in outgrown):
+        if wanted and natural and (holds_all_values_of(wanted, natural) or value in outgrown):
             assignment.wants[Use(exit_, slot)] = natural
             assignment.relabels.add(value)
 
@@ -273,7 +293,7 @@ def _widen_sequence(assignment: Assignment, start: Node) -> None:
                 assignment.retype_value(value, type_)
     for node in nodes:
         for slot, value in enumerate(node.inputs):
-            if innermost_type(before := assignment.before.actual(value) or "") in HALVES:
+            if innermost_type(before := assignment.before.actual_type(value) or "") in HALVES:
                 assignment.wants[Use(node, slot)] = "float32" if before in HALVES else _WIDE_SEQUENCE
 
 

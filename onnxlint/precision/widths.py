@@ -11,7 +11,7 @@ from onnxlint.analysis.facts.narrowing import NarrowingJudge, NarrowingRisk, mak
 from onnxlint.analysis.typecheck.conflicts import TypeConflict
 from onnxlint.ir.constraints import accepts_any_type, constraint_of_use, node_constraints
 from onnxlint.ir.graph import OPERATOR, TypeConstraint, Use, Value, operand
-from onnxlint.model.dtypes import BITS, FLOATS, HALVES, INTS, NUMBERS, common_supertype, holds
+from onnxlint.model.dtypes import BITS, FLOATS, HALVES, INTS, NUMBERS, common_supertype, holds_all_values_of
 from onnxlint.ops import traits
 from onnxlint.precision.assignment import Assignment, WideningLevel
 
@@ -45,20 +45,20 @@ class NarrowestTypeChooser:
         self._turns = 0
 
     def assign_types(self) -> None:
-        """Choose the types, and record them in the assignment."""
+        """Choose the narrowest safe type for each op downstream of the mismatches, and record it in the assignment."""
         assignment = self._assignment
-        self._enqueue([*map(constraint_of_use, [*self._mismatched, *self._read_wide]), *self._proposed])
+        self._enqueue_constraints([*map(constraint_of_use, [*self._mismatched, *self._read_wide]), *self._proposed])
         for node in assignment.program.nodes_with_op(
             *traits.ATTENTION
         ):  # a wide query and a narrow cache are no conflict
             if not assignment.typing.taints.keys().isdisjoint(node.inputs):
-                self._enqueue(node_constraints(node))
+                self._enqueue_constraints(node_constraints(node))
         while self._queue:
             constraint = heapq.heappop(self._queue)[-1]
             self._queued.remove(constraint)
-            self._assign_type_to_tied_constraints(self._constraints_sharing_type(constraint))
+            self._assign_type_to_tied_constraints(self._node_constraints_sharing_type(constraint))
 
-    def _enqueue(self, constraints: Iterable[TypeConstraint | None]) -> None:
+    def _enqueue_constraints(self, constraints: Iterable[TypeConstraint | None]) -> None:
         for constraint in constraints:
             if constraint and constraint not in self._queued and not accepts_any_type(constraint.uses[0]):
                 self._queued.add(constraint)
@@ -66,7 +66,7 @@ class NarrowestTypeChooser:
                 heapq.heappush(self._queue, (self._topological_position(constraint), self._turns, constraint))
 
     def _topological_position(self, constraint: TypeConstraint) -> int:
-        order = self._assignment.program.position_by_value
+        order = self._assignment.program.topological_index_by_value
         places = constraint.outputs or constraint.node.outputs or constraint.operands
         return min(order.get(value, 0) for value in places)
 
@@ -77,15 +77,17 @@ class NarrowestTypeChooser:
         return self._half_type_of_weights(constraint) or next(filter(None, types), None)
 
     def _half_type_of_weights(self, constraint: TypeConstraint) -> str | None:
-        """The 16-bit type of the weights of a MatMul, Conv or the like, if the op should compute in that type.
+        """The 16-bit type of the weights of a MatMul, Conv or the like, if the op should compute in it; else None.
 
-        It should if its data input is wider only because of a type conflict upstream. Otherwise None.
+        The op should compute in it if its data input is wider only because of a type conflict upstream.
         """
         assignment = self._assignment
         if constraint.op not in traits.HEAVY or constraint in assignment.frozen:
             return None
         weights = {
-            assignment.before.actual(value) for value in constraint.operands if assignment.facts.constants.known(value)
+            assignment.before.actual_type(value)
+            for value in constraint.operands
+            if assignment.facts.constants.known(value)
         }
         causes = {taint.conflict for value in constraint.operands if (taint := assignment.typing.taints.get(value))}
         if len(weights) == 1 and any(weights <= self._half_types_widened_by_conflict(conflict) for conflict in causes):
@@ -93,7 +95,7 @@ class NarrowestTypeChooser:
         return None
 
     def _half_types_widened_by_conflict(self, conflict: TypeConflict) -> set[str | None]:
-        """The 16-bit types of the non-constant values that fixing this conflict casts to a wider type."""
+        """The 16-bit types of the non-constant values that fixing this conflict converts to another type."""
         if conflict not in self._widened_data:
             known = self._assignment.facts.constants.known
             mismatches = self._assignment.typing.mismatches_of(conflict)
@@ -105,7 +107,7 @@ class NarrowestTypeChooser:
     def _type_seen_by_readers(self, value: Value) -> str | None:
         return self._cast_up.get(value) or self._assignment.type_of(value)
 
-    def _constraints_sharing_type(self, constraint: TypeConstraint) -> _TiedConstraints:
+    def _node_constraints_sharing_type(self, constraint: TypeConstraint) -> _TiedConstraints:
         own = self._intended_type(constraint)
         if constraint.kind != OPERATOR or constraint.op in traits.MIXES_FLOATS or own not in FLOATS:
             return [constraint]
@@ -139,16 +141,20 @@ class NarrowestTypeChooser:
             changed = [value for value in constraint.outputs if self._type_seen_by_readers(value) != type_]
             self._decided[constraint] = type_
             assignment.retype_constraint(constraint, type_)
-            if type_ != intended and holds(type_, intended):
+            if type_ != intended and holds_all_values_of(type_, intended):
                 assignment.kept_wide[constraint] = harm
             if is_cast_up:
                 changed = [value for value in constraint.outputs if value not in self._cast_up]
                 self._cast_up |= dict.fromkeys(changed, "float32")
-            self._enqueue(constraint_of_use(use) for value in changed for use in value.uses)
+            self._enqueue_constraints(constraint_of_use(use) for value in changed for use in value.uses)
 
     def _must_keep_type(self, constraint: TypeConstraint) -> bool:
         assignment = self._assignment
-        if constraint in assignment.frozen or constraint in assignment.required or not constraint.is_safe_to_retype:
+        if (
+            constraint in assignment.frozen
+            or constraint in assignment.required
+            or not constraint.retyping_spares_other_outputs
+        ):
             return True
         is_still_wrong = any(
             value in assignment.frozen and assignment.before.intended_differs_from_actual(value)
@@ -165,8 +171,8 @@ class NarrowestTypeChooser:
         candidates = self._candidate_types(group, intended, arriving)
         harm = None
         for type_ in candidates[:-1]:
-            wide = [value for value, own in arriving.items() if not holds(type_, own)]
-            if not wide or self._must_stay_narrow(group, type_, wide):
+            wide = [value for value, own in arriving.items() if not holds_all_values_of(type_, own)]
+            if not wide or self._is_layer_to_keep_narrow(group, type_, wide):
                 return type_, harm
             if self._may_try_narrowing(group, type_, arriving, wide):
                 found = next(filter(None, (self._risk_of_narrowing(constraint, type_) for constraint in group)), None)
@@ -183,7 +189,7 @@ class NarrowestTypeChooser:
         else:
             holder = common_supertype([intended, *arriving.values()]) if set(arriving.values()) <= INTS else None
             ladder = [intended, holder] if holder in INTS else [intended]
-        usable = [type_ for type_ in ladder if type_ == intended or all(_can_compute_in(c, type_) for c in group)]
+        usable = [type_ for type_ in ladder if type_ == intended or all(_op_supports_type(c, type_) for c in group)]
         return list(dict.fromkeys(usable))
 
     def _narrowest_float_to_try(self, intended: str, arriving: dict[Value, str]) -> str:
@@ -198,16 +204,16 @@ class NarrowestTypeChooser:
         if len(data) != 1:
             return intended
         others = [value for value in arriving if value not in narrower]
-        was_narrowed = any(before.actual(value) == intended for value in narrower)
+        was_narrowed = any(before.actual_type(value) == intended for value in narrower)
         are_uniform = bool(others) and all(constants.uniform_number(value) is not None for value in others)
         return data.pop() if was_narrowed or are_uniform else intended
 
     def _is_matmul_or_conv_like_layer(self, constraint: TypeConstraint) -> bool:
-        return constraint.op in traits.HEAVY and self._assignment.facts.idioms.is_heavy_op_on_activations(
+        return constraint.op in traits.HEAVY and self._assignment.facts.idiom_finder.is_heavy_op_on_activations(
             constraint.node
         )
 
-    def _must_stay_narrow(self, group: _TiedConstraints, type_: str, wide: list[Value]) -> bool:
+    def _is_layer_to_keep_narrow(self, group: _TiedConstraints, type_: str, wide: list[Value]) -> bool:
         """Whether the op is a MatMul, Conv or the like that should keep the narrow `type_` for speed.
 
         It should not if one of its `wide` operands provably overflows that type, or the widening level rules it out.
@@ -273,5 +279,5 @@ def _is_kv_cache(constraint: TypeConstraint) -> bool:
     return parameter is not None and (parameter.name.startswith("past") or parameter.name.endswith("cache"))
 
 
-def _can_compute_in(constraint: TypeConstraint, type_: str) -> bool:
-    return constraint.accepts(type_) and (type_ != "float64" or traits.has_float64_kernel(constraint.op))
+def _op_supports_type(constraint: TypeConstraint, type_: str) -> bool:
+    return constraint.accepts_type(type_) and (type_ != "float64" or traits.has_float64_kernel(constraint.op))

@@ -6,31 +6,33 @@ from onnxlint.evaluate.evaluator import Evaluator
 from onnxlint.evaluate.plan.sample_files import read_samples
 from onnxlint.evaluate.request import MeasureRequest
 from onnxlint.evaluate.run import RunConfiguration
-from onnxlint.evaluate.twin import UnroundedModelRunner, whole_model_cut_for_samples
-from onnxlint.runtime.emulation.cuts import total_weight_bytes, weights_read_by
+from onnxlint.evaluate.twin import UnroundedModelRunner, whole_model_slice_for_samples
+from onnxlint.runtime.emulation.cuts import stored_tensors_read_by, total_weight_bytes
 from onnxlint.runtime.emulation.overrides import EmulationOverrides
-from onnxlint.runtime.emulation.quantizers import can_skip_quantization
+from onnxlint.runtime.emulation.quantizers import is_skippable_quantizer
 from onnxlint.runtime.failures import FailureCause, RunError
 
 _MOST_WEIGHT_BYTES = 1 << 30  # the optimiser holds them in memory
 
 
 def describe_fusion_difference(typing: TypeCheckResult, request: MeasureRequest | None) -> str | None:
-    """Describe how ONNX Runtime's graph optimisation changes the outputs; None if it does not.
+    """Describe how ONNX Runtime's graph optimisation breaks a quantised model or changes its outputs.
+
+    None if the outputs agree apart from noise.
 
     Raises `RunError` if nothing can be compared.
     """
-    if (size := total_weight_bytes(weights_read_by(typing.program.main.nodes))) > _MOST_WEIGHT_BYTES:
+    if (size := total_weight_bytes(stored_tensors_read_by(typing.program.main.nodes))) > _MOST_WEIGHT_BYTES:
         raise RunError(FailureCause.LARGE, f"it has {size / 2**20:,.0f} MiB of weights")
     samples = list(read_samples(request, typing.program)) if request else []
     evaluator = Evaluator(
-        typing, whole_model_cut_for_samples(typing, samples), policies.graph_optimization_policy(typing)
+        typing, whole_model_slice_for_samples(typing, samples), policies.graph_optimization_policy(typing)
     )
     # The quantisers still clip in this twin, since generated inputs are often clipped, which is no noise.
     twin = UnroundedModelRunner(
         evaluator,
         EmulationOverrides(
-            unquantized=frozenset(filter(can_skip_quantization, typing.program.nodes())), keeps_ranges=True
+            unquantized=frozenset(filter(is_skippable_quantizer, typing.program.nodes())), keeps_ranges=True
         ),
     )
     unrounded = twin.run_samples_and_realistic_cases(samples)

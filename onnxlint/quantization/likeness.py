@@ -16,7 +16,7 @@ from onnxlint.ops import traits
 
 
 def lowest_cosine_similarity(pairs: Sequence[OutputPair], names: Collection[str]) -> float | None:
-    """The cosine between the expected and the actual numbers, for the output in which it is least."""
+    """The lowest cosine similarity between expected and actual numbers, over the named float outputs."""
     cosines = []
     for name in names:
         sums = np.zeros(3)
@@ -29,7 +29,7 @@ def lowest_cosine_similarity(pairs: Sequence[OutputPair], names: Collection[str]
 def lowest_top1_agreement(facts: ProgramFacts, pairs: Sequence[OutputPair], names: Collection[str]) -> float | None:
     """The fraction of rows whose argmax is unchanged, for the worst of the outputs that hold class scores."""
     shares = []
-    for name in (name for name in names if _holds_class_scores(facts, facts.program.main.values[name])):
+    for name in (name for name in names if _may_hold_class_scores(facts, facts.program.main.values[name])):
         same = np.concatenate(
             [np.zeros(0, bool), *(_same_argmax_per_row(old, new) for old, new in _comparable_float_arrays(pairs, name))]
         )
@@ -38,14 +38,14 @@ def lowest_top1_agreement(facts: ProgramFacts, pairs: Sequence[OutputPair], name
 
 
 def _comparable_float_arrays(pairs: Sequence[OutputPair], name: str) -> Iterator[tuple[Array, Array]]:
-    """Each pair of float arrays of one shape, with zeros where either is masked or not finite."""
+    """Yield an output's (expected, actual) float arrays of equal shape, zeroed where masked or not finite."""
     for _, old, new in (arrays for pair in pairs for arrays in pair.expected_and_actual_arrays([name])):
         if old.dtype.kind == "f" and old.shape == new.shape and old.size:
             old, new = zero_out_non_finite(old, new)
             yield old.astype(np.float64), new.astype(np.float64)
 
 
-def _holds_class_scores(facts: ProgramFacts, output: Value) -> bool:
+def _may_hold_class_scores(facts: ProgramFacts, output: Value) -> bool:
     """Whether the output comes from a softmax or a last layer, with only a bias, scaling or data movement after it."""
 
     def inputs_to_trace_back(value: Value) -> list[Value]:

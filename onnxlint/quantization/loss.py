@@ -9,7 +9,7 @@ from collections.abc import Collection, Iterator
 
 import numpy as np
 
-from onnxlint.analysis.facts.quantized.pairs import pairs_feeding_no_weighted_op
+from onnxlint.analysis.facts.quantized.pairs import removable_qdq_outside_weight_ops
 from onnxlint.analysis.facts.quantized.parameters import QuantParameterReader
 from onnxlint.analysis.facts.quantized.products import QuantizedWeightOp, find_quantized_weight_ops
 from onnxlint.analysis.facts.quantized.quantizers import Quantizer, weight_output_channel_axis
@@ -25,7 +25,7 @@ from onnxlint.precision.rewrites import DropQdqPair, Rewrite
 from onnxlint.quantization import remedy
 from onnxlint.quantization.unsigned import uint8_shift_rewrites
 from onnxlint.runtime.emulation.overrides import EmulationOverrides
-from onnxlint.runtime.emulation.quantizers import can_skip_quantization
+from onnxlint.runtime.emulation.quantizers import is_skippable_quantizer
 
 log = logging.getLogger(__name__)
 _CONTRIBUTES = 0.25  # of the tolerance: a cause of this size is worth its rewrite
@@ -36,7 +36,7 @@ _LEAST_GAIN = 0.2
 def configuration_quantizing_only(program: Program, sites: Collection[Node]) -> RunConfiguration:
     """The run configuration in which only these quantisers round, and all others are skipped."""
     return RunConfiguration(
-        (), EmulationOverrides(unquantized=frozenset(filter(can_skip_quantization, program.nodes())).difference(sites))
+        (), EmulationOverrides(unquantized=frozenset(filter(is_skippable_quantizer, program.nodes())).difference(sites))
     )
 
 
@@ -139,7 +139,7 @@ class QuantizationLossSearch:
         Finer scales use the whole int8 range, so weights that could then saturate also become uint8.
         """
         may_saturate = [
-            each for each in chosen if risky is not None and (each.is_qdq or not self._has_signed_data(each))
+            each for each in chosen if risky is not None and (each.is_qdq or not self._has_int8_activations(each))
         ]
         unsigned = uint8_shift_rewrites(self.program, self.parameters, may_saturate + (risky or []))
         replaced = {product.weights.quantized_tensor for product in chosen}
@@ -149,18 +149,20 @@ class QuantizationLossSearch:
             dtype = "uint8" if is_unsigned else self.parameters.type_of(product.weights.quantized_tensor) or ""
             yield from remedy.per_channel_scale_rewrites(product, self.parameters, self.weights, dtype)
 
-    def _has_signed_data(self, product: QuantizedWeightOp) -> bool:
+    def _has_int8_activations(self, product: QuantizedWeightOp) -> bool:
         return product.data is not None and self.parameters.type_of(product.data.quantized_tensor) == "int8"
 
     def _choose_qdq_pairs_to_drop(self, loss: QuantizationLossOrigin | None) -> list[DropQdqPair]:
         """Choose Q/DQ pairs to remove, among those that feed no op with weights.
 
-        It tries the pair where the loss begins, then all from there on, then all. It returns none if even that gains
-        little.
+        It tries the pair where the accuracy loss begins, then all pairs from there on, and then every pair. The list is
+        empty if even removing every pair lowers the error little.
         """
         sites, judged = self._against_floats, self.sites
         idle = [
-            writer for writer in pairs_feeding_no_weighted_op(self.program, self.parameters) if writer.node in judged
+            writer
+            for writer in removable_qdq_outside_weight_ops(self.program, self.parameters)
+            if writer.node in judged
         ]
         later = set(judged[judged.index(loss.node) :] if loss and loss.share is None else ())
         first = [writer for writer in idle if loss and writer.node is loss.node]

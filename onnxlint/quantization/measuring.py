@@ -25,7 +25,7 @@ from onnxlint.ir.flow import downstream_values, pass_through_inputs, pass_throug
 from onnxlint.ir.graph import Node
 from onnxlint.quantization.likeness import lowest_cosine_similarity, lowest_top1_agreement
 from onnxlint.quantization.loss import ENOUGH, QuantizationLossSearch, configuration_quantizing_only
-from onnxlint.runtime.emulation.quantizers import can_skip_quantization
+from onnxlint.runtime.emulation.quantizers import is_skippable_quantizer
 from onnxlint.runtime.emulation.saturation import find_saturating_pairs
 from onnxlint.runtime.failures import RunError
 
@@ -46,7 +46,7 @@ class QuantizationCheck:
         self.evaluator, self.reference, self.is_for_cpu = evaluator, reference, is_for_cpu
         self.typing, self.program = evaluator.typing, evaluator.typing.program
         self.parameters = QuantParameterReader(self.typing.facts.constants, reads_large=True)
-        self.sites = list(filter(can_skip_quantization, self.program.nodes()))
+        self.sites = list(filter(is_skippable_quantizer, self.program.nodes()))
 
     def run(self, samples: Sequence[RawSample]) -> Measurement:
         """Measure on these samples, or on generated inputs, and on a failure find the cause and the rewrites."""
@@ -59,7 +59,7 @@ class QuantizationCheck:
         if self.reference:
             baseline = self.reference.run_as_baseline(self.evaluator, floats.cases)
         self.twin.require_comparable_outputs(baseline, is_own=baseline is floats)
-        found, judged = self._measure_fairly_tested_quantizers(baseline, floats)
+        found, judged = self._measure_testable_quantizers(baseline, floats)
         result = Measurement(found.tolerance, verdict=found.verdict, quantization=found, is_of_quantization=True)
         result = result.with_input_cases(baseline.cases)
         try:
@@ -77,15 +77,15 @@ class QuantizationCheck:
         except RunError as error:  # the verdict stands
             return result._replace(interruption=error.failure)
 
-    def _measure_fairly_tested_quantizers(
+    def _measure_testable_quantizers(
         self, baseline: Baseline, floats: Baseline
     ) -> tuple[QuantizationResult, list[Node]]:
-        """Measure the error with only the quantisers that these inputs test fairly. Returns it, and those nodes.
+        """Measure the quantisation error, and return it with the quantiser nodes that it covers.
 
         A static quantiser is calibrated for one kind of data. If generated inputs do not fit its range, a pass counts,
         but after a failure the model is measured again without the static quantisers.
         """
-        if not floats.cases[0].is_generated or self._fits_calibrated_ranges(floats):
+        if not floats.cases[0].is_generated or self._inputs_fit_calibrated_ranges(floats):
             return self._measure_with_quantizers(baseline, floats, self.sites), self.sites
         log.debug("the generated inputs do not fit the ranges of the static quantisers")
         doubtful = baseline._replace(cases=[case._replace(trust=InputTrustLevel.DOUBTFUL) for case in baseline.cases])
@@ -100,7 +100,7 @@ class QuantizationCheck:
         writer = producing_quantizer(site.outputs[0])
         return writer is None or self.typing.facts.is_constant(writer.float_input_or_integers)
 
-    def _fits_calibrated_ranges(self, floats: Baseline) -> bool:
+    def _inputs_fit_calibrated_ranges(self, floats: Baseline) -> bool:
         fills = []
         for site in self.sites:
             writer = None if self._needs_no_calibration(site) else producing_quantizer(site.outputs[0])
@@ -110,9 +110,10 @@ class QuantizationCheck:
         return not fills or (fills[0] and fills[-1] and sum(fills) >= _MOSTLY * len(fills))
 
     def _peak_of_quantizer_input(self, writer: Quantizer, floats: Baseline) -> float | None:
-        """The largest real number that this quantiser meets, if a run has shown it.
+        """The largest absolute value that reached this quantiser in the float runs, or None if it is not known.
 
-        Integers and moved values have no probe, so it is read off the nearest floats that hold the same numbers.
+        Runs record no peak for integers or for data that is only rearranged, so it is read from the nearest float
+        tensors that hold the same numbers.
         """
         if writer.node.op == "QuantizeLinear":
             values = reachable_from([writer.float_input_or_integers], pass_through_inputs)

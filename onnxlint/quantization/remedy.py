@@ -29,14 +29,17 @@ from onnxlint.precision.rewrites import (
     ScalePerChannel,
     ScalePerToken,
     UseFloatActivations,
-    UseOnnxRuntimeOp,
+    UseMicrosoftQdqOp,
 )
 
 _FIRST_OPSET_WITH_AXIS = 13
 
 
 def per_token_scale_rewrites(facts: ProgramFacts) -> Iterator[ScalePerToken]:
-    """The rewrites that give a scale to each token, for each DynamicQuantizeLinear that serves only MatMuls."""
+    """Yield a rewrite to per-token scales for each DynamicQuantizeLinear that feeds only MatMulIntegers.
+
+    Their weights must be matrices, and the input must not be scaled per token already.
+    """
     for node in facts.program.nodes_with_op("DynamicQuantizeLinear"):
         readers = _integer_ops_if_sole_readers(node)
         shapes = (facts.quant_parameter_reader.shape(product.weights.quantized_tensor) for product in readers)
@@ -65,7 +68,7 @@ def rewrite_removing_quantizer(site: Node, facts: ProgramFacts) -> Rewrite | Non
 def _has_dequantizable_weights(product: QuantizedWeightOp, parameters: QuantParameterReader) -> bool:
     """Whether a MatMulInteger's or ConvInteger's weights suit a DequantizeLinear.
 
-    They must be constant, with one float32 scale in all or one for each output channel.
+    They must be constant, and have either a single float32 scale or one for each output channel.
     """
     weights = product.weights
     if not all(
@@ -177,4 +180,4 @@ def per_channel_scale_rewrites(
     for quantizer in filter(None, (product.weights, product.bias)):
         node = quantizer.node
         if node.op in QDQ_OPS and not node.proto.domain and node.scope.opsets.get("", 0) < _FIRST_OPSET_WITH_AXIS:
-            yield UseOnnxRuntimeOp(node)
+            yield UseMicrosoftQdqOp(node)

@@ -14,7 +14,8 @@ def uint8_shift_rewrites(
 ) -> list[ShiftInt8ToUint8] | None:
     """The rewrites that turn the int8 weights of the `chosen` MatMuls and Convs into uint8, by adding 128.
 
-    None if that is impossible for any of them.
+    If any of those ops has int8 activations, every other int8 tensor that can be shifted is shifted too. None if one of
+    the weights cannot be shifted.
     """
     signed: dict[Value, list[Quantizer]] = {}
     for quantizer in all_quantizers(program):

@@ -22,7 +22,7 @@ from onnxlint.repair.verify import (
     FUSED_OUTPUTS_CHECK,
     RepairVerifier,
     Verification,
-    includes_target_fix,
+    includes_deployment_target_fix,
     validity_error_keys,
 )
 from onnxlint.rules.lint import LintResult, ProblemKey
@@ -75,7 +75,9 @@ class RepairAttempter:
         if repair.verification.failure or (self._options.pass_.verifies_own_fixes and not is_exact):
             return repair
         # A model that a target refuses is valid, and its 16-bit types are emulated, so it needs no stand-in.
-        if self.verifier.original_loads or (includes_target_fix(candidate.applied) and not self.verifier.errors):
+        if self.verifier.original_loads or (
+            includes_deployment_target_fix(candidate.applied) and not self.verifier.errors
+        ):
             return self._compare_with_original(repair, must_agree=candidate.keeps_results)
         if validity_error_keys(candidate.lint.problems):
             return repair.marked_as_not_compared("other errors remain")
@@ -106,7 +108,10 @@ class RepairAttempter:
         return repair._replace(verification=outputs.add_to_verification(repair.verification, may_differ=True))
 
     def _check_outputs_when_optimized(self, repair: RepairAttempt) -> RepairAttempt:
-        """Check that a requantised model gives the same outputs with ONNX Runtime's optimisations on."""
+        """Compare a requantised model's outputs with and without ONNX Runtime's optimisations.
+
+        Returns the repair with that check recorded. A difference fails it only if the original model had none.
+        """
         if validity_error_keys(repair.lint.problems):
             return repair
         try:
@@ -140,7 +145,7 @@ class RepairAttempter:
         """
         if widest.typing.conflicts:
             return first.marked_as_not_compared("casting up does not mend the model")
-        if self._is_refusal_caused_by_fixes(first, widest):
+        if self._is_load_failure_caused_by_fixes(first, widest):
             return first.marked_as_failed(f"ONNX Runtime refuses the result: {first.verification.refusal}")
         original = RepairComparer(widest.typing, widest.options.measure)
         best, outputs = first, compare_outputs(original, first.lint.typing)
@@ -158,10 +163,10 @@ class RepairAttempter:
         return best._replace(verification=outputs.add_to_verification(best.verification))
 
     @staticmethod
-    def _is_refusal_caused_by_fixes(repair: RepairAttempt, widest: LintResult) -> bool:
-        """Whether the fixes are to blame for ONNX Runtime refusing to load this repair.
+    def _is_load_failure_caused_by_fixes(repair: RepairAttempt, widest: LintResult) -> bool:
+        """Whether ONNX Runtime refuses to load this repair, although it loads `widest`.
 
-        They are if it does load `widest`, the repair that casts up wherever two types clash.
+        That is the repair that casts up wherever two types clash. If it loads, the fixes are to blame.
         """
         refusal = repair.verification.refusal
         return (

@@ -8,8 +8,8 @@ from onnxlint.analysis.facts.quantized.quantizers import supports_output_dtype
 from onnxlint.ir.constraints import cast_source, constraint_of_use, is_cast_input
 from onnxlint.ir.graph import Node, Scope, Use, Value, operand
 from onnxlint.model import tensors
-from onnxlint.model.dtypes import CODES, FLOATS, HALVES, holds, innermost_type
-from onnxlint.model.proto import TensorProto, copy_of, set_text, text
+from onnxlint.model.dtypes import CODES, FLOATS, HALVES, holds_all_values_of, innermost_type
+from onnxlint.model.proto import TensorProto, copy_of, field_as_str, set_string_field
 from onnxlint.ops import traits
 from onnxlint.precision.assignment import Assignment
 from onnxlint.precision.requirements import Change
@@ -32,13 +32,13 @@ class _EditBuilder:
         self.converted_values: dict[tuple[Value, str], Value] = {}
 
     def build(self) -> PendingEdits:
-        assignment, edits, order = self.assignment, self.edits, self.program.position_by_value
+        assignment, edits, order = self.assignment, self.edits, self.program.topological_index_by_value
         conversions = [
             (use, type_, assignment.source_value_for_new_cast(use))
             for use, type_ in assignment.wants.items()
             if self._type_after_edits(operand(use)) not in (None, type_)
         ]
-        copies = {(value, t) for _, t, value in conversions if self._is_cheap_to_copy(value, t)}
+        copies = {(value, t) for _, t, value in conversions if self._is_small_convertible_constant(value, t)}
         for use, type_, source in conversions:
             edits.set_input(use, self._convert_value(source, type_, (source, type_) in copies))
         for use, narrow in assignment.wraps.items():
@@ -56,19 +56,21 @@ class _EditBuilder:
         self._annotate_widened_layers()
         edits.imports = {domain: version for change in self.changes for domain, version in change.imports.items()}
         for node in (node for change in self.changes for node in change.renames):
-            set_text(edits.editable_proto(node), "name", edits.node_name_allocator(node.scope).reserve_name(node.name))
-        self._replace_operands()
+            set_string_field(
+                edits.editable_proto(node), "name", edits.node_name_allocator(node.scope).reserve_name(node.name)
+            )
+        self._replace_operands_and_remove_values()
         if rewrites := [rewrite for change in self.changes for rewrite in change.rewrites]:
             from onnxlint.repair.requantize import apply_quantizer_rewrites
 
             apply_quantizer_rewrites(edits, assignment, rewrites)
-        self._drop_unread_values()
+        self._drop_unread_constants_and_casts()
         for scope in self.program.scopes:
             if scope.exit in edits.protos:
                 self._fix_output_names_and_producers(scope)
         return edits
 
-    def _replace_operands(self) -> None:
+    def _replace_operands_and_remove_values(self) -> None:
         edits = self.edits
         for use, new in {use: new for change in self.changes for use, new in change.operands.items()}.items():
             if not isinstance(new, Value):
@@ -81,12 +83,12 @@ class _EditBuilder:
     def _type_after_edits(self, value: Value) -> str | None:
         return self.edits.new_types.get(value) or self.assignment.type_of(value)
 
-    def _is_cheap_to_copy(self, value: Value, type_: str) -> bool:
+    def _is_small_convertible_constant(self, value: Value, type_: str) -> bool:
         small = value.stored_tensor is not None and tensors.element_count(value.stored_tensor) <= tensors.SMALL
         return small and value.full_stored_tensor is not None and self.assignment.can_store_constant_as(value, type_)
 
     def _convert_value(self, value: Value, type_: str, copy: bool) -> Value:
-        """The value in another type: a copy of a small constant, or else the result of a Cast."""
+        """Return the value in `type_`: itself, a converted copy of a constant if `copy` is set, or a Cast's result."""
         if self.assignment.type_of(value) == type_:
             return value
         if (value, type_) not in self.converted_values:
@@ -119,7 +121,7 @@ class _EditBuilder:
             edits.new_initializers.setdefault(value.scope, []).append(copy)
             copy.is_input = value.is_input  # before IR 4, every initializer is listed as an input
         tensor = self._converted_tensor(value, type_)
-        set_text(tensor, "name", *([] if value.node else [copy.name]))
+        set_string_field(tensor, "name", *([] if value.node else [copy.name]))
         edits.set_tensor(copy, tensor)
         return copy
 
@@ -134,7 +136,7 @@ class _EditBuilder:
         node, edits = value.node, self.edits
         if value in self.assignment.restores:
             tensor = copy_of(self.assignment.restores[value])
-            set_text(tensor, "name", *([] if node else [value.name]))
+            set_string_field(tensor, "name", *([] if node else [value.name]))
             edits.set_tensor(value, tensor)
         elif value.stored_tensor is not None:
             edits.set_tensor(value, self._converted_tensor(value, type_))
@@ -157,7 +159,7 @@ class _EditBuilder:
         edits.set_input(Use(node, 2), zero_point)
 
     def _annotate_necessary_upcasts(self) -> None:
-        """Annotate the widening Casts that the repair found necessary, so that no later check reports them."""
+        """Put a note in the doc string of each widening Cast that has to stay, so that no later check reports it."""
         assignment = self.assignment
         in_conflict = [constraint for conflict in assignment.typing.conflicts for constraint in conflict.constraints]
         readers = [reader for reader in (*assignment.kept_wide, *in_conflict) if reader not in assignment.frozen]
@@ -165,17 +167,17 @@ class _EditBuilder:
             node, source = value.node, cast_source(value)
             if node and source and value not in assignment.frozen and not node.proto.doc_string:
                 narrow, wide = assignment.type_of(source), assignment.type_of(value)
-                if narrow in FLOATS and narrow != wide and holds(wide or "", narrow):
+                if narrow in FLOATS and narrow != wide and holds_all_values_of(wide or "", narrow):
                     self.edits.editable_proto(node).doc_string = KEPT_CAST_NOTE
 
     def _annotate_widened_layers(self) -> None:
-        """Annotate the layers that the repair widened, so that `--expect` does not ask to narrow them."""
+        """Put a note in the doc string of each layer moved to float32, so that `--expect` does not report it."""
         assignment = self.assignment
         wide = (use for use, type_ in assignment.wants.items() if type_ == "float32" and use.node.op in traits.HEAVY)
         for layer in dict.fromkeys(filter(None, map(constraint_of_use, wide))):
-            was_narrow = all(assignment.before.actual(value) in HALVES for value in layer.operands)
+            was_narrow = all(assignment.before.actual_type(value) in HALVES for value in layer.operands)
             if (was_narrow or layer in assignment.kept_wide) and not is_marked_as_widened_on_purpose(layer.node):
-                own_words = text(layer.node.proto.doc_string)
+                own_words = field_as_str(layer.node.proto.doc_string)
                 self.edits.editable_proto(layer.node).doc_string = f"{own_words}\n{KEPT_WIDE_NOTE}".lstrip()
 
     def _set_input_if_in_scope(self, use: Use, value: Value) -> None:
@@ -184,7 +186,7 @@ class _EditBuilder:
 
     def _bypass_no_op_casts(self) -> None:
         """Make the readers of each Cast that this repair has turned into a no-op read its input instead."""
-        assignment, order = self.assignment, self.program.position_by_value
+        assignment, order = self.assignment, self.program.topological_index_by_value
         results = {
             use.node.outputs[0]
             for value in assignment.types
@@ -202,7 +204,7 @@ class _EditBuilder:
                 for use in self.edits.current_uses(result):
                     self._set_input_if_in_scope(use, source)
 
-    def _drop_unread_values(self) -> None:
+    def _drop_unread_constants_and_casts(self) -> None:
         edits = self.edits
         while edits.released:
             value = edits.released.pop()
@@ -219,7 +221,9 @@ class _EditBuilder:
         The model's own outputs also get their old names back.
         """
         edits, exit_ = self.edits, scope.exit
-        names = [text(output if isinstance(output, str | bytes) else output.name) for output in scope.proto.output]
+        names = [
+            field_as_str(output if isinstance(output, str | bytes) else output.name) for output in scope.proto.output
+        ]
         taken = {
             value
             for value, name in zip(edits.current_inputs(exit_), names, strict=True)
@@ -248,5 +252,5 @@ class _EditBuilder:
         )
         if value.node is None and value.stored_tensor is not None:
             tensor = edits.tensors.setdefault(value, copy_of(value.stored_tensor))
-            set_text(tensor, "name", name)
+            set_string_field(tensor, "name", name)
         edits.rename_value(value, name)

@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from onnxlint.analysis.facts.producers import OWN_CAST_PREFIX
 from onnxlint.ir.graph import Node, Program, Scope, Use, Value
 from onnxlint.model.dtypes import FLOATS, NAMES, make_type_attribute
-from onnxlint.model.proto import AttributeProto, NodeProto, TensorProto, copy_of, set_text, text
+from onnxlint.model.proto import AttributeProto, NodeProto, TensorProto, copy_of, field_as_str, set_string_field
 
 DEFAULT_OPSET = 13  # imported if a model of other domains alone needs a Cast
 
@@ -86,15 +86,15 @@ class PendingEdits:
             nested = self._scopes_by_root[root]
             values = [name for scope in nested for name in scope.values]
             # An annotation of a name that no longer exists would apply to a new value of that name.
-            unused = {text(v.name) for scope in nested for v in scope.proto.value_info}.difference(values)
+            unused = {field_as_str(v.name) for scope in nested for v in scope.proto.value_info}.difference(values)
             self._names[root] = (
                 UniqueNames([*values, *unused]),
-                UniqueNames(text(proto.name) for scope in nested for proto in scope.proto.node),
+                UniqueNames(field_as_str(proto.name) for scope in nested for proto in scope.proto.node),
             )
         return self._names[root]
 
     def editable_proto(self, node: Node) -> NodeProto:
-        """An editable copy of the node's message. Asking for it marks the node as changed."""
+        """The node's `NodeProto` to edit, copied on the first call. Asking for it marks the node as changed."""
         if node not in self.protos:
             self.protos[node] = copy_of(node.proto)
             self._inputs[node] = list(node.inputs)
@@ -148,7 +148,7 @@ class PendingEdits:
         """Replace the data of an initializer or a Constant node."""
         if value.node is None:
             self.tensors[value] = tensor
-            set_text(tensor, "name", self.current_name(value))
+            set_string_field(tensor, "name", self.current_name(value))
         else:
             attribute = AttributeProto(name="value", type=AttributeProto.TENSOR, t=tensor)
             self.set_attribute(value.node, attribute, "value_float", "value_floats", "value_int", "value_ints")
@@ -182,7 +182,9 @@ class PendingEdits:
         for slot, value in enumerate(inputs):
             self._new_uses.setdefault(value, []).append(Use(node, slot))
         prefix = OWN_CAST_PREFIX if op == "Cast" else f"onnxlint_{op.lower()}_"
-        set_text(self.editable_proto(node), "name", self.node_name_allocator(scope).reserve_name(prefix + output.name))
+        set_string_field(
+            self.editable_proto(node), "name", self.node_name_allocator(scope).reserve_name(prefix + output.name)
+        )
         self.new_nodes.setdefault(scope, []).append(node)
         self.extended.add(scope.root)
         return node

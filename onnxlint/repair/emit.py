@@ -13,15 +13,15 @@ from onnxlint.model.proto import (
     NodeProto,
     ValueInfoProto,
     copy_of,
-    set_text,
-    text,
+    field_as_str,
+    set_string_field,
 )
 from onnxlint.model.walk import subgraphs
 from onnxlint.precision.assignment import Assignment
 from onnxlint.repair.edits import DEFAULT_OPSET, PendingEdits, UniqueNames
 
 
-def emit(assignment: Assignment, edits: PendingEdits) -> ModelProto:
+def build_edited_proto(assignment: Assignment, edits: PendingEdits) -> ModelProto:
     """A copy of the model's proto with the edits made, and its declared types brought up to date."""
     emitter = _ProtoWriter(assignment, edits)
     model = copy_of(assignment.program.model.proto)
@@ -29,7 +29,7 @@ def emit(assignment: Assignment, edits: PendingEdits) -> ModelProto:
     emitter.write_graph(assignment.program.main, model.graph)
     _add_opset_imports(model, edits.imports)
     if edits.extended:
-        _import_default_domain(model, DEFAULT_OPSET)
+        _ensure_default_opset_import(model, DEFAULT_OPSET)
     return model
 
 
@@ -48,8 +48,11 @@ class _ProtoWriter:
         calls: dict[tuple[str, ...], list[Scope]] = {}
         for scope in self.assignment.program.scopes:
             if scope.is_function:
-                calls.setdefault(scope.place_in_file_key, []).append(scope)
-        places = {(text(f.domain), text(f.name), text(f.overload)): i for i, f in enumerate(model.functions)}
+                calls.setdefault(scope.stable_location_key, []).append(scope)
+        places = {
+            (field_as_str(f.domain), field_as_str(f.name), field_as_str(f.overload)): i
+            for i, f in enumerate(model.functions)
+        }
         names = UniqueNames(name for _, name, _ in places)
         for (domain, name, overload), scopes in sorted(calls.items(), key=lambda c: -max(s.depth for s in c[1])):
             bodies: dict[bytes, list[Scope]] = {}
@@ -62,18 +65,18 @@ class _ProtoWriter:
             for body, users in bodies.items():
                 copy = model.functions.add()
                 copy.ParseFromString(body)
-                set_text(copy, "name", fresh := names.reserve_name(name))
+                set_string_field(copy, "name", fresh := names.reserve_name(name))
                 for owner in (scope.owner for scope in users if scope.owner):
-                    set_text(self.edits.editable_proto(owner), "op_type", fresh)
+                    set_string_field(self.edits.editable_proto(owner), "op_type", fresh)
 
     def _edited_function_proto(self, scope: Scope) -> FunctionProto:
         assert isinstance(scope.proto, FunctionProto)
         function = copy_of(scope.proto)
         self._write_nodes(scope, function)
         if scope.exit in self.edits.protos:
-            set_text(function, "output", *map(self.edits.current_name, self.edits.current_inputs(scope.exit)))
+            set_string_field(function, "output", *map(self.edits.current_name, self.edits.current_inputs(scope.exit)))
         if scope in self.edits.extended:
-            _import_default_domain(function, scope.opsets.get("", DEFAULT_OPSET))
+            _ensure_default_opset_import(function, scope.opsets.get("", DEFAULT_OPSET))
         _add_opset_imports(
             function, {domain: version for domain, version in self.edits.imports.items() if _uses_domain(scope, domain)}
         )
@@ -100,7 +103,7 @@ class _ProtoWriter:
             self._update_declaration(value, declaration, force=value.declared is None and scope.exit in edits.protos)
 
     def _declare_initializer_as_input(self, value: Value, declaration: ValueInfoProto) -> None:
-        set_text(declaration, "name", self.edits.current_name(value))
+        set_string_field(declaration, "name", self.edits.current_name(value))
         set_type_proto(declaration.type, self.edits.new_types[value] or "")
         declaration.type.tensor_type.shape.SetInParent()
         for size in self.edits.tensors[value].dims:
@@ -139,8 +142,8 @@ class _ProtoWriter:
     def _edited_node_proto(self, node: Node) -> NodeProto:
         bodies = iter(() if node.is_call else node.bodies.values())
         proto = self.edits.editable_proto(node)
-        set_text(proto, "input", *map(self.edits.current_name, self.edits.current_inputs(node)))
-        set_text(proto, "output", *map(self.edits.current_name, node.outputs))
+        set_string_field(proto, "input", *map(self.edits.current_name, self.edits.current_inputs(node)))
+        set_string_field(proto, "output", *map(self.edits.current_name, node.outputs))
         for attribute in proto.attribute:
             for graph in subgraphs(attribute):
                 if body := next(bodies, None):
@@ -151,7 +154,7 @@ class _ProtoWriter:
         kept = []
         for index, declaration in enumerate(target.value_info):
             name = declaration.name
-            value = scope.values.get(name) or scope.lookup(text(name))
+            value = scope.values.get(name) or scope.lookup_value(field_as_str(name))
             if value not in self.edits.removed:
                 kept.append(index)
                 if value and (every or value in self._touched):
@@ -159,9 +162,9 @@ class _ProtoWriter:
         _filter_and_reorder_field(target.value_info, kept)
 
     def _update_declaration(self, value: Value, declaration: ValueInfoProto, *, force: bool = False) -> None:
-        renamed = text(declaration.name) != self.edits.current_name(value)
+        renamed = field_as_str(declaration.name) != self.edits.current_name(value)
         if renamed:
-            set_text(declaration, "name", self.edits.current_name(value))
+            set_string_field(declaration, "name", self.edits.current_name(value))
         type_ = self.edits.new_types.get(value) or self.assignment.type_of(value)
         is_due = force or renamed or value in self.assignment.types or value in self.assignment.relabels
         if (
@@ -198,7 +201,7 @@ def _add_opset_imports(proto: ModelProto | FunctionProto, versions: dict[str, in
             proto.opset_import.add(domain=domain, version=version)
 
 
-def _import_default_domain(proto: ModelProto | FunctionProto, version: int) -> None:
+def _ensure_default_opset_import(proto: ModelProto | FunctionProto, version: int) -> None:
     implied = isinstance(proto, ModelProto) and not proto.opset_import  # before IR 3
     if not implied and not any(entry.domain in ("", "ai.onnx") for entry in proto.opset_import):
         proto.opset_import.add(domain="", version=version)

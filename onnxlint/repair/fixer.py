@@ -35,7 +35,8 @@ class RepairResult(NamedTuple):
 def repair_model(original: LintResult, options: FixOptions) -> RepairResult:
     """Apply and verify a model's fixes, one group of rules (a pass) after another.
 
-    `original` must have been checked by all the passes, and so is the result.
+    `original` must hold the findings of all the passes, including those that run the model. The returned lint result
+    holds them too.
     """
     lint, has_runs, verification = original, True, None
     applied: list[AppliedFixes] = []
@@ -49,7 +50,7 @@ def repair_model(original: LintResult, options: FixOptions) -> RepairResult:
         start, own = lint if each.run else lint.without_run_results(), options._replace(pass_=each)
         safety = FixSafety(start)
         chosen = choose_problems_to_fix(start, safety, own, own.should_fix_in_this_pass)
-        if not options.checker.can_begin_pass(each, start):
+        if not options.checker.meets_precondition_of_pass(each, start):
             dropped |= {problem.key: "the model's own errors have to be mended first" for problem in chosen}
         elif chosen:
             result, failed = _bisect_for_passing_fixes(start, safety, own, chosen)
@@ -79,7 +80,7 @@ def _bisect_for_passing_fixes(
     Returns the repair, and why each other fix failed.
     """
     candidates = [problem.key for problem in chosen]
-    checks.start_worker_early()
+    checks.start_workers_early()
     attempts = RepairAttempter(lint, safety, options)
     best: RepairAttempt | None = None
     dropped: dict[ProblemKey, str] = {}

@@ -62,16 +62,16 @@ class OutputComparison:
         return any(verdict.worst_error > WRONG_FACTOR * self.comparison.tolerance for verdict in counted)
 
     @property
-    def _total_error(self) -> float:
+    def _sum_of_failing_case_errors(self) -> float:
         """The sum of the failing cases' errors, for ranking repairs. Each counts for at most 1, even a NaN."""
         return sum(min(_error_for_ranking(outcome), 1.0) for outcome in self.failing)
 
     def improves_on(self, other: "OutputComparison") -> bool:
-        """Whether this repair's error is so much lower than the other's that it is worth being slower."""
-        return self._total_error < (1 - _MIN_ERROR_REDUCTION) * other._total_error
+        """Whether this repair's total error is over 20% lower than the other's, which justifies a slower model."""
+        return self._sum_of_failing_case_errors < (1 - _MIN_ERROR_REDUCTION) * other._sum_of_failing_case_errors
 
     def describe_crash_or_new_nan(self) -> str | None:
-        """Describe how the repaired model fails to run, or gives a new NaN or infinity; None if it does neither.
+        """Describe how the repaired model fails, or gives a new NaN or infinity, on ordinary inputs; else None.
 
         Not even an unsafe fix may cause those.
         """

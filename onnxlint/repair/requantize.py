@@ -50,7 +50,7 @@ class _QuantizerRewriter:
         match rewrite:
             case rewrites.SetAttribute(node, name, number):
                 self.edits.set_int_attribute(node, name, number)
-            case rewrites.UseOnnxRuntimeOp(node):
+            case rewrites.UseMicrosoftQdqOp(node):
                 self.edits.editable_proto(node).domain = _RUNTIME_DOMAIN
                 self.edits.imports[_RUNTIME_DOMAIN] = 1
             case rewrites.ReshapeConstant(use, shape):
@@ -235,7 +235,7 @@ class _QuantizerRewriter:
             rank = len(self.parameters.shape(weights.quantized_tensor) or "?")
             self.edits.set_int_attribute(node, "axis", weight_output_channel_axis(product.node) % rank)
             if scope.opsets.get("", 0) < QDQ_ATTRIBUTE_OPSETS["axis"]:
-                self.apply(rewrites.UseOnnxRuntimeOp(node))
+                self.apply(rewrites.UseMicrosoftQdqOp(node))
         return result
 
     def _constant_as_array(self, value: Value | None) -> Array:
@@ -248,7 +248,11 @@ class _QuantizerRewriter:
         return not is_external and not self.assignment.must_constant_stay_unchanged(value)
 
     def _set_input_to_array(self, use: Use, array: Array, dtype: str | None = None) -> None:
-        """Make an input read these numbers. Its constant is overwritten if nothing else reads it."""
+        """Make a node input read a constant that holds `array`.
+
+        The old constant is overwritten if it has the same shape, has no other reader and may be changed. Otherwise a
+        constant is added.
+        """
         old = use.node.input(use.slot)
         dtype = dtype or (old and self.parameters.type_of(old)) or ""
         tensor = arrays.tensor_from_array(self.model, array, dtype)

@@ -8,7 +8,7 @@ from onnxlint.model.model import Model
 from onnxlint.precision.requirements import Change
 from onnxlint.precision.solver import SolverOptions, solve_types
 from onnxlint.repair.editor import build_edits
-from onnxlint.repair.emit import emit
+from onnxlint.repair.emit import build_edited_proto
 from onnxlint.repair.safety import FixSafety
 from onnxlint.rules.lint import LintResult, Problem, ProblemKey
 from onnxlint.rules.passes import PASSES, ModelChecker, RulePass
@@ -107,7 +107,7 @@ def _model_with_changes(
 ) -> Model:
     """A copy of the linted model with these changes made. The `frozen` values keep their types."""
     assignment = solve_types(lint.typing, changes, style, frozen, lint.placements)
-    proto = emit(assignment, build_edits(assignment, changes))
+    proto = build_edited_proto(assignment, build_edits(assignment, changes))
     for amend in filter(None, (change.amend for change in changes)):
         amend(proto)
     return lint.model.copy_with_proto(proto)
@@ -135,7 +135,10 @@ def _lower_borderline_quantization_loss(
 
 
 def _values_to_freeze(problems: set[Problem]) -> Iterator[Value]:
-    """The tensors that these unfixed problems point to, which the fixes for other problems must not change."""
+    """Yield the tensors that these unfixed problems point to, whose types other fixes must not change.
+
+    Problems that concern a deployment target are left out.
+    """
     for problem in (problem for problem in problems if problem.rule not in TARGET_RULES):
         yield from [problem.diagnostic.origin] if problem.diagnostic.origin else []
         yield from (cast for fix in problem.fixes for cast in fix.change.narrowed_upcasts)

@@ -61,7 +61,7 @@ class FixSafety:
         self._reasons: dict[Fix, str | None] = {}  # many problems may share a fix
 
     @cached_property
-    def types_after_all_fixes(self) -> Assignment:
+    def types_after_type_fixes(self) -> Assignment:
         """The type that each tensor would have if all type conflicts and needless upcasts were fixed at once."""
         from onnxlint.precision.solver import solve_types
 
@@ -77,7 +77,7 @@ class FixSafety:
         )
 
     def why_unsafe(self, problem: Problem) -> str | None:
-        """Why one of the problem's fixes is unsafe; None if all are safe."""
+        """The reason why the first unsafe fix of this problem is unsafe; None if all its fixes are safe."""
         return next(filter(None, map(self.why_fix_unsafe, problem.fixes)), None)
 
     def why_fix_unsafe(self, fix: Fix) -> str | None:
@@ -105,19 +105,19 @@ class FixSafety:
                 yield (
                     operand(mismatch.use),
                     mismatch.found,
-                    self.types_after_all_fixes.wants.get(mismatch.use, mismatch.intended),
+                    self.types_after_type_fixes.wants.get(mismatch.use, mismatch.intended),
                 )
 
     def _cast_only_zeroes_tiny_weights(self, mismatch: InputTypeMismatch) -> bool:
         constants = self._typing.facts.constants
         is_weight = mismatch.use.node.op in traits.HEAVY and mismatch.intended in FLOATS
-        return is_weight and constants.fits_type(operand(mismatch.use), mismatch.intended, CastEffect.FLUSHED)
+        return is_weight and constants.constant_fits_type(operand(mismatch.use), mismatch.intended, CastEffect.FLUSHED)
 
     def _why_removing_upcast_is_unsafe(self, cast: Value) -> str | None:
         if not self._typing.conflicts:
             return self._upcast_removal_safety.why_unsafe(cast)
         # A model that does not load has no results to keep, so it is enough that the Cast may go.
         for reader in map(constraint_of_use, uses_skipping_identity_nodes(cast)):
-            if reader and reader in self.types_after_all_fixes.kept_wide:
-                return str(self.types_after_all_fixes.kept_wide[reader] or "the nodes after it may need the wide type")
+            if reader and reader in self.types_after_type_fixes.kept_wide:
+                return str(self.types_after_type_fixes.kept_wide[reader] or "the nodes after it may need the wide type")
         return None

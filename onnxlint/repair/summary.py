@@ -12,7 +12,7 @@ def summarize_fix(fix: Fix, safety: FixSafety) -> str:
     """A short phrase for a report that says what the fix does, such as "store `scale` as float32"."""
     if fix.summary:
         return fix.summary
-    conflict, assignment = fix.change.conflicts[0], safety.types_after_all_fixes
+    conflict, assignment = fix.change.conflicts[0], safety.types_after_type_fixes
     origin, mismatches = conflict.origin, assignment.typing.mismatches_of(conflict)
     if assignment.typing.mistyped_input_defaults(conflict):
         return f"store `{origin.name}` as {conflict.target}"
@@ -20,7 +20,7 @@ def summarize_fix(fix: Fix, safety: FixSafety) -> str:
         kept = assignment.type_of(origin)
         return f"keep `{origin.name}` in {kept}" if kept == origin.declared else f"declare `{origin.name}` as {kept}"
     stays_wide = _describe_fix_keeping_wider_type(assignment, conflict, mismatches)
-    return stays_wide or _describe_conversion(assignment, origin, conflict, mismatches[0])
+    return stays_wide or _describe_type_conversion_fix(assignment, origin, conflict, mismatches[0])
 
 
 def _describe_fix_keeping_wider_type(
@@ -41,7 +41,7 @@ def _describe_fix_keeping_wider_type(
     return f"{summary}, as {harm.describe(subject)}" if harm else summary
 
 
-def _describe_conversion(
+def _describe_type_conversion_fix(
     assignment: Assignment, origin: Value, conflict: TypeConflict, first: InputTypeMismatch
 ) -> str:
     value, wanted = operand(first.use), assignment.wants[first.use]
@@ -50,7 +50,7 @@ def _describe_conversion(
         return f"store `{origin.name}` as {made}" if origin.stored_type else f"have `{origin.name}` made as {made}"
     if origin.stored_type and value is origin and assignment.can_store_constant_as(origin, wanted):
         return f"store `{origin.name}` as {wanted}"  # in a copy, since others read it as it is
-    is_only_misdeclared = origin in conflict.misdeclared and assignment.before.actual(origin) == conflict.target
+    is_only_misdeclared = origin in conflict.misdeclared and assignment.before.actual_type(origin) == conflict.target
     if is_only_misdeclared and not is_model_output(first.use):
         return f"declare `{origin.name}` as {conflict.target}, and convert what it meets"
     if assignment.type_of(value) == wanted:

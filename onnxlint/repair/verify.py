@@ -68,8 +68,11 @@ class Verification(NamedTuple):
         )
 
 
-def inputs_and_output_names(model: Model, *, with_defaults: bool = True) -> tuple[list[bytes], list[str]]:
-    """The declarations of a model's inputs, and the names of its outputs."""
+def input_declarations_and_output_names(model: Model, *, with_defaults: bool = True) -> tuple[list[bytes], list[str]]:
+    """The serialised declarations of a model's inputs, and the names of its outputs.
+
+    An input that has an initializer is included only if `with_defaults` is set and the model lets callers override it.
+    """
     graph = model.proto.graph
     stored = (
         set()
@@ -85,19 +88,15 @@ def _output_types(model: Model) -> list[int]:
 
 def validity_error_keys(problems: Collection[Problem]) -> set[ProblemKey]:
     """The keys of the problems that make a model invalid, whatever runtime loads it."""
-    return {
-        p.key
-        for p in _problems_without_target_or_history(problems)
-        if p.severity == "error" and p.rule != "missing-kernel"
-    }
+    return {p.key for p in _problems_of_model_alone(problems) if p.severity == "error" and p.rule != "missing-kernel"}
 
 
-def _problems_without_target_or_history(problems: Collection[Problem]) -> list[Problem]:
+def _problems_of_model_alone(problems: Collection[Problem]) -> list[Problem]:
     """The problems that depend neither on a deployment target nor on the model's last version."""
     return [problem for problem in problems if problem.rule not in TARGET_RULES | AGAINST_RULES | DRIFT_RULES]
 
 
-def count_refused_and_problem_nodes(lint: LintResult) -> tuple[int, int]:
+def count_target_refusals_and_problems(lint: LintResult) -> tuple[int, int]:
     """Count the nodes that the deployment targets refuse, and those that they run with some other problem.
 
     Each version limit that the model exceeds counts as a refusal. Returns (refused, others).
@@ -108,7 +107,10 @@ def count_refused_and_problem_nodes(lint: LintResult) -> tuple[int, int]:
 
 
 def why_measured_worse(before: LintResult, after: LintResult) -> str | None:
-    """Describe how a repair has made the measured error worse, if it has."""
+    """Describe how a repair has made the measured error much worse, or the model unmeasurable; or return None.
+
+    Much worse means that the error fails the tolerance and has grown by more than the tolerance.
+    """
     old, new = before.measurement, after.measurement
     if old is None or old.failure or new is None:
         return None
@@ -119,7 +121,7 @@ def why_measured_worse(before: LintResult, after: LintResult) -> str | None:
     return None
 
 
-def has_halved_quantization_loss(before: LintResult, after: LintResult) -> bool:
+def still_fails_with_halved_quant_error(before: LintResult, after: LintResult) -> bool:
     """Whether a quantised model still fails its tolerance, but with at most half its former error."""
     old, new = (lint.measurement.quantization if lint.measurement else None for lint in (before, after))
     if old is None or new is None or not new.verdict.failed:
@@ -128,7 +130,7 @@ def has_halved_quantization_loss(before: LintResult, after: LintResult) -> bool:
     return any(now < then if then == math.inf else 2 * now <= then for now, then in pairs)
 
 
-def _remaining_loss_note(lint: LintResult) -> str:
+def _remaining_quantization_error_note(lint: LintResult) -> str:
     """A message suffix such as "; the error would be 0.6" for a quantised model that still fails, or "".
 
     It tells the user which tolerance the repair would meet.
@@ -143,11 +145,13 @@ def _is_too_slow_to_load(lint: LintResult) -> bool:
     On the CPU it inserts Casts around them, which takes quadratic time.
     """
     types = lint.typing.types
-    halves = (node for node in lint.typing.program.nodes() if node.outputs and types.actual(node.outputs[0]) in HALVES)
+    halves = (
+        node for node in lint.typing.program.nodes() if node.outputs and types.actual_type(node.outputs[0]) in HALVES
+    )
     return sum(1 for _ in halves) > MOST_OPTIMIZED_NODES
 
 
-def includes_target_fix(applied: Collection[ProblemKey]) -> bool:
+def includes_deployment_target_fix(applied: Collection[ProblemKey]) -> bool:
     """Whether any of the applied fixes is for a deployment target."""
     return any(rule in TARGET_RULES for rule, *_ in applied)
 
@@ -172,7 +176,10 @@ class RepairVerifier:
 
     @cached_property
     def original_loads(self) -> bool:
-        """Whether ONNX Runtime loads the original. One with a type conflict is not tried."""
+        """Whether ONNX Runtime loads the unrepaired model. False, without trying, if it has a type conflict.
+
+        If loading would take minutes, the verdict of `onnx.checker` is used instead.
+        """
         if self.lint.typing.conflicts:
             return False
         return (
@@ -225,7 +232,11 @@ class RepairVerifier:
         return verification.with_passed_or_skipped_check("onnxruntime", refusal.detail)._replace(refusal=refusal)
 
     def _check_optimized_load(self, verification: Verification, after: checks.SerializedModel) -> Verification:
-        """Load the model with graph optimisation on, as users do: it breaks some valid graphs."""
+        """Load the repaired model with graph optimisation on, and return the verification with the outcome.
+
+        Users load it that way, and optimisation breaks some valid graphs. That fails the repair only if the original
+        loaded.
+        """
         try:
             refusal = checks.find_load_failure(after, optimize=True)
         except checks.ValidityUnknownError:  # as for a graph so large that optimising it takes too long
@@ -245,7 +256,7 @@ class RepairVerifier:
     def is_ignorable_load_failure(self, refusal: RunFailure | None) -> bool:
         """Whether ONNX Runtime's failure to load or run the model can be ignored.
 
-        It can if the CPU merely lacks a kernel, and the model is meant for other targets.
+        That holds if the CPU merely lacks a kernel, and the model is meant for other targets.
         """
         if refusal is None or not self._may_lack_kernels:
             return False
@@ -265,31 +276,31 @@ class RepairVerifier:
         kept = zip(_output_types(self.model), _output_types(lint.model), strict=False)
         keeps_outputs = self.retype_outputs or all(old in (0, new) for old, new in kept)
         interface_of = partial(
-            inputs_and_output_names, with_defaults=all(rule != "initializer-input" for rule, *_ in applied)
+            input_declarations_and_output_names, with_defaults=all(rule != "initializer-input" for rule, *_ in applied)
         )
         if interface_of(lint.model) != interface_of(self.model) or not keeps_outputs:
             return "it would change the model's inputs or outputs"
         before, after = (
-            _problems_without_target_or_history(self.lint.problems),
-            _problems_without_target_or_history(lint.problems),
+            _problems_of_model_alone(self.lint.problems),
+            _problems_of_model_alone(lint.problems),
         )
-        if has_halved_quantization_loss(self.lint, lint):
+        if still_fails_with_halved_quant_error(self.lint, lint):
             after = [problem for problem in after if problem.rule != "quantization-loss"]
         if any(problem.key in applied for problem in after):
-            return f"the finding is still there afterwards{_remaining_loss_note(lint)}"
+            return f"the finding is still there afterwards{_remaining_quantization_error_note(lint)}"
         # A problem that stays may be known by a new name, so errors are counted and not matched.
         errors = validity_error_keys(lint.problems)
         if len(errors) > len(self.errors.difference(applied)):
             new = next(p for p in lint.problems if p.key in errors - self.errors)
             return f"it leads to {new.rule}: {new.diagnostic.message}"
-        if includes_target_fix(applied):
-            is_better = count_refused_and_problem_nodes(lint) < count_refused_and_problem_nodes(self.lint)
+        if includes_deployment_target_fix(applied):
+            is_better = count_target_refusals_and_problems(lint) < count_target_refusals_and_problems(self.lint)
             return None if is_better else "the targets have as much trouble afterwards"
         if (
             not self.errors
-            and count_refused_and_problem_nodes(lint)[0] > count_refused_and_problem_nodes(self.lint)[0] == 0
+            and count_target_refusals_and_problems(lint)[0] > count_target_refusals_and_problems(self.lint)[0] == 0
         ):
             return "a target would refuse the result"
         if len(errors) == len(self.errors) and len(after) >= len(before):
-            return f"it leads to as many findings as it removes{_remaining_loss_note(lint)}"
+            return f"it leads to as many findings as it removes{_remaining_quantization_error_note(lint)}"
         return None

@@ -18,9 +18,15 @@ _MAX_REMARK_COLUMN = 60  # remarks line up, unless that would take them far to t
 
 
 def name_shortener_for(finding: Finding) -> Callable[[str], str]:
-    """Return a function that shortens the long names in a finding's text, or keeps them if its lines fit."""
+    """Return a function that shortens the long value names in a finding's text.
+
+    If the finding's lines already fit the report's width, the function changes nothing.
+    """
     steps, details = finding._details.steps, finding._details
-    lines = [f"{finding.severity}[{finding.rule}]: {finding.message}", *map("".join, _format_steps(steps, str, None))]
+    lines = [
+        f"{finding.severity}[{finding.rule}]: {finding.message}",
+        *map("".join, _format_trace_steps(steps, str, None)),
+    ]
     if max(map(len, lines)) <= WIDTH:
         return str
     return make_name_shortener([details.place, finding.message, *(f"{step.name} {step.definition}" for step in steps)])
@@ -31,10 +37,10 @@ def trace_step_lines(steps: tuple[TraceStep, ...], shorten: Callable[[str], str]
 
     Each line is a pair of code, such as `y : float16 = Cast(x)`, and a remark.
     """
-    return _format_steps(steps, shorten, WIDTH)
+    return _format_trace_steps(steps, shorten, WIDTH)
 
 
-def _format_steps(
+def _format_trace_steps(
     steps: tuple[TraceStep, ...], shorten: Callable[[str], str], width: int | None
 ) -> Iterator[tuple[str, str]]:
     names = [_escape_and_truncate(shorten(step.name), width and _LONGEST_NAME) for step in steps]

@@ -6,7 +6,12 @@ from typing import Any, NamedTuple
 
 from onnxlint.analysis.interface.breaks import pair_old_and_new_ports
 from onnxlint.analysis.interface.ports import InterfacePort, ModelInterface, format_class_labels, read_interface
-from onnxlint.analysis.interface.versions import PreviousVersion, Status, file_size_with_data, short_revision_name
+from onnxlint.analysis.interface.versions import (
+    PreviousModelVersion,
+    Status,
+    file_size_with_external_data,
+    short_revision_name,
+)
 from onnxlint.analysis.typecheck.checker import TypeCheckResult
 from onnxlint.report.overview import precision_overview
 from onnxlint.report.text import escape_invalid_utf8, format_percent
@@ -18,7 +23,7 @@ _PRECISION_LABELS = ("heavy ops", "quantised", "weights")  # the lines of the ov
 _CHANGE_KIND_BY_LABEL = dict.fromkeys(_PRECISION_LABELS, "precision") | {"opsets": "opset", "IR version": "IR version"}
 
 
-class VersionSummary(NamedTuple):
+class ModelVersionSummary(NamedTuple):
     """One version of a model as the report shows it: its inputs, outputs and opsets, precision and file size."""
 
     interface: ModelInterface
@@ -64,7 +69,7 @@ class OutputDrift(NamedTuple):
 
     @property
     def short_summary(self) -> str:
-        """A few words on how much the outputs differ from the previous version's, for the table of models."""
+        """A short phrase, such as "outputs moved 3%", that compares the outputs with the previous version's."""
         if self.error is None:
             return "outputs not compared"
         if math.isinf(self.error):
@@ -72,15 +77,15 @@ class OutputDrift(NamedTuple):
         return f"outputs moved {format_percent(self.error)}" if self.error >= _NEGLIGIBLE_DRIFT else "same results"
 
 
-class VersionChanges(NamedTuple):
+class ModelVersionChanges(NamedTuple):
     """How a model differs from its last version, as plain data."""
 
     against: str
     status: Status
     reason: str | None
     former_path: str | None
-    before: VersionSummary | None
-    after: VersionSummary | None  # None unless the model is new or changed
+    before: ModelVersionSummary | None
+    after: ModelVersionSummary | None  # None unless the model is new or changed
     drift: OutputDrift | None  # None unless it has changed, and `--measure` is given
 
     def to_json_dict(self) -> dict[str, Any]:
@@ -111,7 +116,7 @@ class VersionChanges(NamedTuple):
 
     @property
     def short_summary(self) -> str:
-        """A few words on what has changed, for the table of models."""
+        """A short phrase on how the model has changed, such as "new opset", for the table of models."""
         words = [f"was {self.former_path}"] if self.former_path else []
         if self.status != "changed":
             return ", ".join(words + [self.status.replace("-", " ")] * (self.status != "unchanged" or not words))
@@ -120,11 +125,17 @@ class VersionChanges(NamedTuple):
         return ", ".join(words + ([self.drift.short_summary] if self.drift else []))
 
     def difference_rows(self) -> list[DifferenceRow]:
-        """The rows in which the two versions differ. For a new model, the rows that describe its interface."""
+        """Return a before-and-after row for each input, output, opset or precision that differs between versions.
+
+        Class labels and the IR version are compared too. For a new model, the rows describe its interface.
+        """
         if self.after is None:
             return []
         old, new = self.before.interface if self.before else None, self.after.interface
-        before, after = _class_label_opset_ir_texts(old) if old else {}, _class_label_opset_ir_texts(new)
+        before, after = (
+            _labels_and_version_numbers_as_text(old) if old else {},
+            _labels_and_version_numbers_as_text(new),
+        )
         if self.before:
             before, after = before | self.before.precision, after | self.after.precision
         return [
@@ -138,16 +149,16 @@ class VersionChanges(NamedTuple):
         ]
 
 
-def summarize_changes(previous: PreviousVersion, lint: LintResult) -> VersionChanges:
+def summarize_version_changes(previous: PreviousModelVersion, lint: LintResult) -> ModelVersionChanges:
     """Compare a model with its last version, for the report."""
     typing, before, after = lint.typing, None, None
     if previous.typing:
-        before = _summarize_version(previous.typing, previous.size)
+        before = _summarize_model_version(previous.typing, previous.size)
     if previous.status in ("new", "changed"):
-        after = _summarize_version(typing, file_size_with_data(typing.program.model))
+        after = _summarize_model_version(typing, file_size_with_external_data(typing.program.model))
     reason, former_path = (text and escape_invalid_utf8(text) for text in (previous.reason, previous.former_path))
     drift = _summarize_output_drift(lint) if before and lint.options.measure else None
-    return VersionChanges(
+    return ModelVersionChanges(
         escape_invalid_utf8(previous.label), previous.status, reason, former_path, before, after, drift
     )
 
@@ -162,10 +173,10 @@ def _summarize_output_drift(lint: LintResult) -> OutputDrift:
     return OutputDrift(error, None, drift.tolerance, output and escape_invalid_utf8(output), inputs, drift.is_generated)
 
 
-def _summarize_version(typing: TypeCheckResult, size: int) -> VersionSummary:
+def _summarize_model_version(typing: TypeCheckResult, size: int) -> ModelVersionSummary:
     lines = precision_overview(typing)
     precision = {wanted: "; ".join(text for label, text in lines if label == wanted) for wanted in _PRECISION_LABELS}
-    return VersionSummary(read_interface(typing), precision, size)
+    return ModelVersionSummary(read_interface(typing), precision, size)
 
 
 def _input_or_output_to_json(parameter: InterfacePort) -> dict[str, Any]:
@@ -178,7 +189,7 @@ def _input_or_output_to_json(parameter: InterfacePort) -> dict[str, Any]:
     }
 
 
-def _class_label_opset_ir_texts(interface: ModelInterface) -> dict[str, str]:
+def _labels_and_version_numbers_as_text(interface: ModelInterface) -> dict[str, str]:
     """Return a model's class labels, opsets and IR version as text, keyed by their row's title in the report."""
     opsets = ", ".join(f"{domain} {number}" for domain, number in interface.opsets.items()) or "none"
     labels = format_class_labels(interface.labels, _MAX_ROWS)

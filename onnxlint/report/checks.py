@@ -53,7 +53,7 @@ def _name_of_check_failed_by_rule(rule: str, lint: LintResult) -> str:
 def _statuses_if_no_findings(
     lint: LintResult, selected: Collection[str], *, has_findings: bool
 ) -> Iterator[CheckStatus]:
-    """Yield each check's status, passed or skipped, as it stands unless a reported finding fails that check."""
+    """Yield each requested check's status as passed or skipped; the caller marks those that findings fail."""
     static = (RULES[rule].check_name for rule in RULES if rule in selected)
     for name in dict.fromkeys(static):
         if name in ("types", "precision", "target"):
@@ -66,7 +66,7 @@ def _statuses_if_no_findings(
     if lint.options.measure and lint.options.measure.provider:
         yield _status_of_provider_check(lint, has_findings)
     if lint.evidence.previous:
-        yield _status_of_last_version_check(lint)
+        yield _status_of_version_comparison(lint)
 
 
 def _status_of_target_check(lint: LintResult) -> CheckStatus:
@@ -144,7 +144,7 @@ def _status_of_provider_check(lint: LintResult, has_findings: bool) -> CheckStat
     return CheckStatus("provider", "passed", run.describe(lint.measurement.error if lint.measurement else None))
 
 
-def _status_of_last_version_check(lint: LintResult) -> CheckStatus:
+def _status_of_version_comparison(lint: LintResult) -> CheckStatus:
     previous, drift = lint.evidence.previous, lint.evidence.drift
     assert previous
     if previous.status in ("new", "not-compared"):

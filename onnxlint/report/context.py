@@ -21,7 +21,7 @@ from onnxlint.rules.lint import Problem, ProblemKey
 _MAX_DIMS = 8
 
 
-class OriginNeighbors(NamedTuple):
+class FaultOriginNeighbors(NamedTuple):
     """What produces the value where a fault begins, and which ops read it.
 
     A baseline stores this, to tell an accepted fault from a new one at a value that has the same name.
@@ -30,18 +30,20 @@ class OriginNeighbors(NamedTuple):
     source: str = ""  # what makes the origin
     readers: tuple[str, ...] = ()  # the ops that read it
 
-    def is_same_fault_as(self, other: OriginNeighbors) -> bool:
-        """Whether both describe one fault: the producer is the same, and the reading ops are equal or overlap."""
+    def is_same_fault_as(self, other: FaultOriginNeighbors) -> bool:
+        """Whether `other` has the same producer as this, and the same reading ops or at least one in common."""
         shares_a_reader = self.readers == other.readers or not set(self.readers).isdisjoint(other.readers)
         return self.source == other.source and shares_a_reader
 
 
-def origin_neighbors_of(problem: Problem, model: Model) -> OriginNeighbors:
+def origin_neighbors_of(problem: Problem, model: Model) -> FaultOriginNeighbors:
     """Return what produces and what reads the value where a problem begins, so that a baseline recognises it."""
     origin, node = problem.diagnostic.origin, problem.diagnostic.node
     if origin is None:
-        return OriginNeighbors(readers=(node.op,) if node else ())
-    return OriginNeighbors(_describe_producer(origin, model), tuple(sorted({reader.op for reader, _ in origin.uses})))
+        return FaultOriginNeighbors(readers=(node.op,) if node else ())
+    return FaultOriginNeighbors(
+        _describe_producer(origin, model), tuple(sorted({reader.op for reader, _ in origin.uses}))
+    )
 
 
 def _describe_producer(value: Value, model: Model) -> str:

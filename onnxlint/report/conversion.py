@@ -35,7 +35,10 @@ class ConversionReport(NamedTuple):
         return {"type": self.type, "failure": self.failure, "kept_float32": kept, **figures, **sizes}
 
     def summary_lines(self) -> Iterator[str]:
-        """Yield the lines that describe the conversion. The first continues the model's path: "is now float16..."."""
+        """Yield the lines that describe the conversion.
+
+        The first is worded to follow the model's path, as in "is now float16 in 10 of 12 heavy ops".
+        """
         if self.failure:
             yield f"was not converted to {self.type}, and nothing was written: {self.failure}"
         elif self.was_converted:

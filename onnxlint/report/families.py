@@ -35,7 +35,7 @@ class FindingsOfOneCause(NamedTuple):
 
     @property
     def model_paths(self) -> list[str]:
-        """The models in which this cause has findings."""
+        """The paths of the models that have findings with this cause."""
         return [self.file.path, *(file.path for file, _ in self.relatives)]
 
     def lines_naming_other_models(self) -> list[tuple[str, str]]:
@@ -90,7 +90,7 @@ def _original_model_by_path(files: Sequence[FileReport]) -> dict[str, str]:
 
 
 class SharedDifferenceRows(NamedTuple):
-    """Before-and-after rows that several related models have in common, with a title that names those models."""
+    """Before-and-after rows of one model, or common to several related ones, under a title naming the models."""
 
     title: str
     rows: list[DifferenceRow]

@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
 
-from onnxlint.report.context import OriginNeighbors
+from onnxlint.report.context import FaultOriginNeighbors
 
 
 class TraceStep(NamedTuple):
@@ -25,14 +25,14 @@ class TraceStep(NamedTuple):
 
 
 class FindingDetails(NamedTuple):
-    """What the reports show besides a finding's public fields."""
+    """A finding's non-public data, such as its location text and trace, used by reports and baselines."""
 
     place: str = ""
     steps: tuple[TraceStep, ...] = ()
     notes: tuple[str, ...] = ()  # the public ones, without `no_fix`
     no_fix: str | None = None
     dropped: str | None = None  # why verification rejected the fix
-    context: OriginNeighbors = OriginNeighbors()  # for the baseline
+    context: FaultOriginNeighbors = FaultOriginNeighbors()  # for the baseline
     cause: str = ""  # see `Diagnostic`
     cost: int = 0
     change: tuple[str, str] | None = None

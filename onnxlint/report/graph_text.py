@@ -16,7 +16,7 @@ from onnxlint.model.proto import (
     NodeProto,
     TensorProto,
     ValueInfoProto,
-    text,
+    field_as_str,
 )
 from onnxlint.model.walk import subgraphs
 from onnxlint.ops.traits import TYPE_VALUED_ATTRIBUTES
@@ -44,9 +44,9 @@ def _format_number(number: float, dtype: str) -> str:
 
 
 def graph_text_lines(typing: TypeCheckResult, *, checksums: bool) -> list[str]:
-    """Write a model's graph as text, with each value's type.
+    """Return a model's graph as lines of text, with each value's type.
 
-    With `checksums`, inline weights are read so that a change in them shows.
+    With `checksums`, each large weight stored in the model file gets a CRC, so that a change in it shows.
     """
     return [
         sanitize_text(line, _LONGEST_LINE)
@@ -61,30 +61,33 @@ class _GraphFormatter:
     def model_lines(self, main: Scope) -> Iterator[str]:
         proto = self.source.proto
         yield f"ir_version {proto.ir_version}"
-        yield f"producer {text(proto.producer_name)} {text(proto.producer_version)}".rstrip()
-        yield from (f"opset {text(entry.domain) or 'ai.onnx'} {entry.version}" for entry in proto.opset_import)
-        yield from (f"metadata {text(entry.key)} = {text(entry.value)}" for entry in proto.metadata_props)
+        yield f"producer {field_as_str(proto.producer_name)} {field_as_str(proto.producer_version)}".rstrip()
+        yield from (f"opset {field_as_str(entry.domain) or 'ai.onnx'} {entry.version}" for entry in proto.opset_import)
+        yield from (
+            f"metadata {field_as_str(entry.key)} = {field_as_str(entry.value)}" for entry in proto.metadata_props
+        )
         yield from self._graph_lines("graph", proto.graph, main, "")
         for function in proto.functions:
             yield from self._function_lines(function)
 
     def _function_lines(self, function: FunctionProto) -> Iterator[str]:
-        name = ".".join(text(part) for part in (function.domain, function.name, function.overload) if part)
-        yield f"function {name}({', '.join(map(text, function.input))}) -> {', '.join(map(text, function.output))}"
+        name = ".".join(field_as_str(part) for part in (function.domain, function.name, function.overload) if part)
+        inputs, outputs = (", ".join(map(field_as_str, names)) for names in (function.input, function.output))
+        yield f"function {name}({inputs}) -> {outputs}"
         yield from (f"  default {self._format_attribute(attribute)}" for attribute in function.attribute_proto)
         for node in function.node:
             yield from self._node_lines(node, None, {}, "  ")
 
     def _graph_lines(self, title: str, graph: GraphProto, scope: Scope | None, indent: str) -> Iterator[str]:
-        yield f"{indent}{title} {text(graph.name)}".rstrip()
+        yield f"{indent}{title} {field_as_str(graph.name)}".rstrip()
         indent += "  "
         declared = {entry.name: dtypes.type_proto_to_string(entry.type) for entry in graph.value_info}
         yield from (f"{indent}input {_format_value_info(value)}" for value in graph.input)
         for tensor in graph.initializer:
             stale = _declared_type_mismatch_note(declared.get(tensor.name), dtypes.NAMES.get(tensor.data_type))
-            yield f"{indent}initializer {text(tensor.name)}: {self._format_tensor(tensor)}{stale}"
+            yield f"{indent}initializer {field_as_str(tensor.name)}: {self._format_tensor(tensor)}{stale}"
         for sparse in graph.sparse_initializer:
-            yield f"{indent}sparse initializer {text(sparse.values.name)}: {self._format_tensor(sparse.values)}"
+            yield f"{indent}sparse initializer {field_as_str(sparse.values.name)}: {self._format_tensor(sparse.values)}"
         bodies = {node.index: node.bodies for node in scope.nodes if node.bodies and not node.is_call} if scope else {}
         for index, node in enumerate(graph.node):
             yield from self._node_lines(node, scope, declared, indent, *bodies.get(index, {}).values())
@@ -100,23 +103,27 @@ class _GraphFormatter:
     ) -> Iterator[str]:
         results = []
         for name in node.output:
-            value = scope.values.get(text(name)) if scope else None
-            type_ = self.types.actual(value) if value else None
+            value = scope.values.get(field_as_str(name)) if scope else None
+            type_ = self.types.actual_type(value) if value else None
             results.append(
-                text(name) + (f": {type_}" if type_ else "") + _declared_type_mismatch_note(declared.get(name), type_)
+                field_as_str(name)
+                + (f": {type_}" if type_ else "")
+                + _declared_type_mismatch_note(declared.get(name), type_)
             )
-        graphs = [(text(a.name), g) for a in node.attribute for g in subgraphs(a)]
+        graphs = [(field_as_str(a.name), g) for a in node.attribute for g in subgraphs(a)]
         attributes = sorted(self._format_attribute(a) for a in node.attribute if not a.HasField("g") and not a.graphs)
-        op = ".".join(text(part) for part in (node.domain, node.op_type, node.overload) if part)
-        call = f"{op}{f'''<{', '.join(attributes)}>''' if attributes else ''}({', '.join(map(text, node.input))})"
-        yield f"{indent}{', '.join(results)} = {call}{f'  # {text(node.name)}' if node.name else ''}"
+        op = ".".join(field_as_str(part) for part in (node.domain, node.op_type, node.overload) if part)
+        call = (
+            f"{op}{f'''<{', '.join(attributes)}>''' if attributes else ''}({', '.join(map(field_as_str, node.input))})"
+        )
+        yield f"{indent}{', '.join(results)} = {call}{f'  # {field_as_str(node.name)}' if node.name else ''}"
         for index, (role, graph) in enumerate(graphs):
             yield from self._graph_lines(role, graph, bodies[index] if index < len(bodies) else None, indent + "  ")
 
     def _format_attribute(self, attribute: AttributeProto) -> str:
-        name = text(attribute.name)
+        name = field_as_str(attribute.name)
         if attribute.ref_attr_name:
-            return f"{name}=@{text(attribute.ref_attr_name)}"
+            return f"{name}=@{field_as_str(attribute.ref_attr_name)}"
         if attribute.HasField("t"):
             return f"{name}={self._format_tensor(attribute.t)}"
         if attribute.tensors:
@@ -129,14 +136,14 @@ class _GraphFormatter:
         if attribute.type == AttributeProto.FLOAT:
             return f"{name}={_format_number(attribute.f, 'float32')}"
         if attribute.type == AttributeProto.STRING:
-            return f"{name}={text(attribute.s)!r}"
+            return f"{name}={field_as_str(attribute.s)!r}"
         if attribute.HasField("tp"):
             return f"{name}={dtypes.type_proto_to_string(attribute.tp)}"
         length = len(attribute.ints) + len(attribute.floats) + len(attribute.strings)
         if length > 2 * _MAX_LISTED_NUMBERS:
             return f"{name}=[{length} items, crc {zlib.crc32(attribute.SerializeToString()):08x}]"
         floats = (_format_number(number, "float32") for number in attribute.floats)
-        items = [*map(str, attribute.ints), *floats, *(repr(text(string)) for string in attribute.strings)]
+        items = [*map(str, attribute.ints), *floats, *(repr(field_as_str(string)) for string in attribute.strings)]
         return f"{name}=[{', '.join(items)}]"
 
     def _format_tensor(self, tensor: TensorProto) -> str:
@@ -161,7 +168,8 @@ def _declared_type_mismatch_note(declared: str | None, actual: str | None) -> st
 def _format_value_info(value: ValueInfoProto) -> str:
     tensor = value.type.tensor_type
     sizes = (
-        text(dim.dim_param) or (str(dim.dim_value) if dim.HasField("dim_value") else "?") for dim in tensor.shape.dim
+        field_as_str(dim.dim_param) or (str(dim.dim_value) if dim.HasField("dim_value") else "?")
+        for dim in tensor.shape.dim
     )
     shape = f"[{', '.join(sizes)}]" if tensor.HasField("shape") else ""
-    return f"{text(value.name)}: {dtypes.type_proto_to_string(value.type) or '?'}{shape}"
+    return f"{field_as_str(value.name)}: {dtypes.type_proto_to_string(value.type) or '?'}{shape}"

@@ -40,8 +40,8 @@ class FindingGroup(NamedTuple):
         return f" ({len(self.findings):,} places)" if len(self.findings) > 1 else ""
 
     @property
-    def other_listed_findings(self) -> list[Finding]:
-        """The few findings that are listed after the first."""
+    def findings_listed_after_first(self) -> list[Finding]:
+        """The up to `_MAX_OTHER_PLACES` findings after the first, whose locations a report also lists."""
         return self.findings[1 : 1 + _MAX_OTHER_PLACES]
 
     @property
@@ -59,7 +59,7 @@ class FindingGroup(NamedTuple):
         """The pairs of label and text that say where the group's other findings are."""
         return [
             ("also", place)
-            for place in (*map(_describe_finding_location, self.other_listed_findings), self.unlisted_count_note)
+            for place in (*map(_describe_finding_location, self.findings_listed_after_first), self.unlisted_count_note)
             if place
         ]
 

@@ -19,7 +19,7 @@ _NON_JSON_FIELDS = ("points", "remarks", "errors", "limit")
 
 
 class PlotPoint(NamedTuple):
-    """One point of the plot: a float tensor of the graph, and the largest magnitude that it reached in a run."""
+    """A point in the HTML report's plot of peaks: a float tensor and its largest magnitude in a run."""
 
     name: str
     type: str
@@ -85,7 +85,7 @@ def summarize_measurements(
             map(
                 escape_invalid_utf8,
                 (
-                    *_measurement_remarks(now),
+                    *_remarks_on_what_error_hides(now),
                     *_saturation_fixed_remarks(measurement, again),
                     *_provider_run_remarks(now),
                 ),
@@ -142,7 +142,7 @@ def _quantization_remarks(found: QuantizationResult) -> Iterator[str]:
 
 
 def _saturation_fixed_remarks(before: Measurement, after: Measurement | None) -> Iterator[str]:
-    """Yield a remark if a fix has ended int8 saturation on x86 CPUs without VNNI.
+    """Yield a remark if a fix has removed the int8 saturation that occurs on x86 CPUs without VNNI.
 
     The errors before and after the fix would not show that by themselves.
     """
@@ -157,7 +157,7 @@ def _names_for_node_block_list(before: LintResult, after: LintResult | None) -> 
 
     They are the nodes that a fix has changed to float32, or without a fix, those that it would change.
     """
-    from onnxlint.evaluate.result import converter_block_list
+    from onnxlint.evaluate.result import node_names_for_fp16_block_list
 
     assert before.measurement
     remedy = before.measurement.remedy
@@ -169,14 +169,14 @@ def _names_for_node_block_list(before: LintResult, after: LintResult | None) -> 
             for node in before.typing.program.nodes()
             if _computes_16_bit_output(before, node) and node.name in wide
         ]
-    return converter_block_list(nodes, before.typing.types)
+    return node_names_for_fp16_block_list(nodes, before.typing.types)
 
 
 def _computes_16_bit_output(lint: LintResult, node: Node) -> bool:
-    return not node.constant_type and any(lint.typing.types.actual(value) in HALVES for value in node.outputs)
+    return not node.constant_type and any(lint.typing.types.actual_type(value) in HALVES for value in node.outputs)
 
 
-def _measurement_remarks(lint: LintResult) -> Iterator[str]:
+def _remarks_on_what_error_hides(lint: LintResult) -> Iterator[str]:
     """Yield remarks on what the overall error hides, such as one wrong part of an output, or a near overflow."""
     measurement = lint.measurement
     assert measurement
@@ -197,18 +197,18 @@ def _measurement_remarks(lint: LintResult) -> Iterator[str]:
         yield from _quantization_remarks(found)
     if measurement.near_limit and not measurement.is_float_arithmetic_wrong:
         value = measurement.near_limit[0]
-        limit = f"within a quarter of {lint.typing.types.actual(value)}'s limit"
+        limit = f"within a quarter of {lint.typing.types.actual_type(value)}'s limit"
         yield f"`{value.name}` reaches {measurement.peaks[value]:,.0f}, {limit}, so other inputs may overflow"
 
 
 def _build_peak_plot_points(lint: LintResult) -> list[PlotPoint]:
-    measurement, order = lint.measurement, lint.typing.program.position_by_value
+    measurement, order = lint.measurement, lint.typing.program.topological_index_by_value
     assert measurement
     wide = set(measurement.remedy.nodes) if measurement.remedy else set()
     origins = {origin.value for origin in measurement.origins}
     points = []
     for value in sorted(measurement.peaks, key=order.__getitem__):
-        type_, peak = lint.typing.types.actual(value) or "", measurement.peaks[value]
+        type_, peak = lint.typing.types.actual_type(value) or "", measurement.peaks[value]
         if peak > 0:
             is_wide = value.node in wide or type_ not in HALVES
             points.append(PlotPoint(escape_invalid_utf8(value.name), type_, peak, is_wide, value in origins))
@@ -216,7 +216,7 @@ def _build_peak_plot_points(lint: LintResult) -> list[PlotPoint]:
 
 
 def _downsample_points(points: list[PlotPoint]) -> tuple[PlotPoint, ...]:
-    """Thin out the points to at most `MAX_PLOT_POINTS`, by keeping one of each group of neighbours.
+    """Thin out the plot's points to at most `MAX_PLOT_POINTS`, keeping one of each run of neighbours.
 
     The one kept is a value where a finding begins, or else the one with the largest magnitude.
     """

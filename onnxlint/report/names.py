@@ -24,7 +24,10 @@ def make_name_shortener(texts: Iterable[str]) -> Callable[[str], str]:
 
 
 def _path_prefixes(name: str) -> list[str]:
-    """Return the prefixes of a name that end before a `/` or a `.`. A dot as in `layers.0` does not split it."""
+    """Return the prefixes of a name that end before a `/` or a `.`, if they are longer than "...".
+
+    A dot before a digit, as in `layers.0`, does not end a prefix.
+    """
     return [name[: match.start()] for match in re.finditer(r"/|\.(?!\d)", name) if match.start() > len(_ELLIPSIS)]
 
 

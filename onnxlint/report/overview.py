@@ -36,14 +36,14 @@ def precision_overview(typing: TypeCheckResult, expected: str | None = None) -> 
         *(("quantised", line) for line in quantization_scheme_lines(typing)),
         ("weights", _describe_weight_bytes_by_type(program)),
         ("Casts", f"{len(program.nodes_with_op(*traits.CASTS)):,}"),
-        *(("wide", line) for line in _too_wide_layer_group_lines(precision, expected)),
+        *(("wide", line) for line in _higher_precision_layer_lines(precision, expected)),
     )
 
 
 def _describe_values_by_type(typing: TypeCheckResult, values: Iterable[Value]) -> str:
     by_type: dict[str, list[str]] = {}
     for value in values:
-        by_type.setdefault(value.declared or typing.types.actual(value) or "unknown", []).append(value.name)
+        by_type.setdefault(value.declared or typing.types.actual_type(value) or "unknown", []).append(value.name)
     return ", ".join(f"{type_} ({_abbreviate_name_list(names)})" for type_, names in by_type.items()) or "none"
 
 
@@ -57,23 +57,23 @@ def _describe_weight_bytes_by_type(program: Program) -> str:
     sizes: Counter[str] = Counter()
     # A function's constant is listed for each call, and stored once.
     for tensor in {id(tensor): tensor for tensor, _, _ in program.stored_tensors}.values():
-        sizes[NAMES.get(tensor.data_type, "unknown")] += max(tensors.byte_size(tensor), 0)
+        sizes[NAMES.get(tensor.data_type, "unknown")] += max(tensors.declared_byte_size(tensor), 0)
     return ", ".join(f"{format_byte_size(size)} of {type_}" for type_, size in sizes.most_common() if size) or "none"
 
 
-def _too_wide_layer_group_lines(precision: LayerPrecisions, expected: str | None) -> Iterator[str]:
+def _higher_precision_layer_lines(precision: LayerPrecisions, expected: str | None) -> Iterator[str]:
     narrowest = precision.narrowest_float_type()
-    wide = precision.layers_wider_than(expected if expected in FLOATS else narrowest) if narrowest else []
+    wide = precision.float_layers_not_fitting_in(expected if expected in FLOATS else narrowest) if narrowest else []
     if len(wide) == len(precision.layers):
         return  # the line of heavy ops says it all
     regions = precision.group_layers_by_type_origin(wide)
-    yield from map(_describe_too_wide_layers, regions[:_MAX_REGIONS])
+    yield from map(_describe_higher_precision_layers, regions[:_MAX_REGIONS])
     if rest := regions[_MAX_REGIONS:]:
         layers = sum(len(region.layers) for region in rest)
         yield f"{count_with_noun(layers, 'heavy op')} in {count_with_noun(len(rest), 'more region')}"
 
 
-def _describe_too_wide_layers(region: TooWideLayerGroup) -> str:
+def _describe_higher_precision_layers(region: TooWideLayerGroup) -> str:
     by_whom = ", kept wide by onnxlint" if all(map(is_marked_as_widened_on_purpose, region.layers)) else ""
     return f"{count_with_noun(len(region.layers), 'heavy op')} in {region.type} from `{region.origin.name}`{by_whom}"
 

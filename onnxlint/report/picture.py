@@ -13,8 +13,8 @@ _INTEGER_COLOR, _OTHER_COLOR = "#b85c92", "#808080"
 _MAX_LABEL_LENGTH = 26
 
 
-class Box(NamedTuple):
-    """One value in the picture of a finding."""
+class DiagramBox(NamedTuple):
+    """A box in a finding's diagram, which stands for one value of the graph."""
 
     title: str
     name: str
@@ -22,7 +22,7 @@ class Box(NamedTuple):
     row: int
 
 
-class Edge(NamedTuple):
+class DiagramArrow(NamedTuple):
     """An arrow between two boxes, with its label."""
 
     source: int
@@ -32,7 +32,7 @@ class Edge(NamedTuple):
     is_indirect: bool
 
 
-def lay_out_diagram(steps: tuple[TraceStep, ...]) -> tuple[list[Box], list[Edge]]:
+def lay_out_diagram(steps: tuple[TraceStep, ...]) -> tuple[list[DiagramBox], list[DiagramArrow]]:
     """Lay out a finding's trace of values as boxes and arrows, for Mermaid and for SVG."""
     steps = _with_declared_type_step(steps)
     unread: dict[str, list[int]] = {}  # two branches may use one name
@@ -45,17 +45,20 @@ def lay_out_diagram(steps: tuple[TraceStep, ...]) -> tuple[list[Box], list[Edge]
             label = _escape_and_truncate(
                 ", ".join(filter(None, (type_, f"{step.skipped} more" if step.skipped else declared)))
             )
-            edges.append(Edge(source, number, label, color, bool(step.skipped)))
+            edges.append(DiagramArrow(source, number, label, color, bool(step.skipped)))
         unread.setdefault(step.name, []).append(number)
     heights = [0] * len(steps)  # above the last step
     for edge in reversed(edges):
         heights[edge.source] = max(heights[edge.source], heights[edge.target] + 1)
     top = max(heights, default=0)
-    return [_box_for_step(step, top - height) for step, height in zip(steps, heights, strict=True)], edges
+    return [_box_for_trace_step(step, top - height) for step, height in zip(steps, heights, strict=True)], edges
 
 
 def _with_declared_type_step(steps: tuple[TraceStep, ...]) -> tuple[TraceStep, ...]:
-    """Return the trace with an extra last step for the declared type, if the fault is a conflict with that."""
+    """Add a final "declared as ..." step to a trace that ends at an origin whose declared type is wrong.
+
+    Any other trace is returned unchanged.
+    """
     if not steps or not (steps[-1].is_origin and steps[-1].declared):
         return steps
     last = steps[-1]
@@ -63,13 +66,15 @@ def _with_declared_type_step(steps: tuple[TraceStep, ...]) -> tuple[TraceStep, .
     return (*steps[:-1], last._replace(declared=""), annotation)
 
 
-def _box_for_step(step: TraceStep, row: int) -> Box:
+def _box_for_trace_step(step: TraceStep, row: int) -> DiagramBox:
     mark = "origin" if step.is_origin else "collision" if step.is_collision else ""
     valued = f"{step.op} {step.definition}"
     shows_value = (
         step.op in ("Constant", "initializer") and step.definition != "..." and len(valued) <= _MAX_LABEL_LENGTH
     )
-    return Box(_escape_and_truncate(valued if shows_value else step.op), _escape_and_truncate(step.name), mark, row)
+    return DiagramBox(
+        _escape_and_truncate(valued if shows_value else step.op), _escape_and_truncate(step.name), mark, row
+    )
 
 
 def _escape_and_truncate(text: str) -> str:

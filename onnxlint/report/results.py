@@ -6,7 +6,7 @@ from enum import Enum
 from typing import TYPE_CHECKING, Literal, NamedTuple
 
 if TYPE_CHECKING:
-    from onnxlint.report.changes import VersionChanges
+    from onnxlint.report.changes import ModelVersionChanges
     from onnxlint.report.conversion import ConversionReport
     from onnxlint.report.finding import Finding
     from onnxlint.report.measured import MeasurementReport
@@ -15,7 +15,7 @@ Overview = tuple[tuple[str, str], ...]  # labelled lines on a model's precision
 
 
 class SkipReason(Enum):
-    """Why a check was skipped. Each value is a sentence for the summary, with `{}` for the number of models."""
+    """Why a check was skipped or limited. Each value is a summary sentence, with `{}` for the model count."""
 
     MISFIT = "{} not measured: a sample or the reference cannot be used."
     NEEDS_SAMPLE = "{} not measured in full: generated inputs do not do; add a sample."
@@ -66,7 +66,7 @@ class FileReport(NamedTuple):
     checks: tuple[CheckStatus, ...] = ()  # of the model as it now is
     diff: str = ""
     overview: Overview = ()  # of the model as it now is, if one was asked for
-    changes: VersionChanges | None = None  # with `--against`
+    changes: ModelVersionChanges | None = None  # with `--against`
     source: str | None = None  # the model that it is a variant of, or was
     size: int | None = None  # with its data files; only with `--measure` or `--against`
 
@@ -98,7 +98,10 @@ class Report(NamedTuple):
 
     @property
     def shows_only_failures(self) -> bool:
-        """Whether to hide the models that passed. True in a failing pre-commit hook, whose user only needs the why."""
+        """Whether to hide the models that passed: true in a pre-commit hook if any has an error or a finding.
+
+        Fixed findings do not count. The hook's user only needs to see why it failed.
+        """
         return self.committing and any(file.error or file.unfixed_findings for file in self.files)
 
     def unfixed_findings(self) -> list[tuple[FileReport, Finding]]:

@@ -46,7 +46,7 @@ def finding_as_one_line(file: FileReport, finding: Finding) -> str:
 
 
 def verification_lines(file: FileReport) -> list[str]:
-    """The lines that say which checks a repair has passed, and which could not be made."""
+    """Return lines that list the checks which a repaired model passed, and those that could not be run."""
     if not file.verified:
         return []
     difference = "" if file.max_difference is None else f"; largest output difference {file.max_difference:.3g}"
@@ -87,7 +87,7 @@ def summary_lines(report: Report, escape: Callable[[str], str] = str) -> list[st
         lines = [f"Found {counts or nothing} in {count_with_noun(checked, 'model')}."]
     else:
         lines = []
-    lines += map(escape, _changed_model_count_lines(files))
+    lines += map(escape, _model_count_by_change_status_lines(files))
     if report.deleted:
         lines.append(
             escape(
@@ -104,7 +104,7 @@ def summary_lines(report: Report, escape: Callable[[str], str] = str) -> list[st
         (sum(map(_was_fixed_without_output_check, files)), "repaired model", "No outputs were compared for {}."),
         (sum(bool(f._details.dropped) for f in left), "finding", "Verification rejected the fix for {}."),
         (
-            sum(map(_was_output_comparison_skipped, files)),
+            sum(map(_could_not_compare_with_old_outputs, files)),
             "changed model",
             "The outputs of {} were not compared with the last version.",
         ),
@@ -119,7 +119,7 @@ def summary_lines(report: Report, escape: Callable[[str], str] = str) -> list[st
     return lines + [line.format(count_with_noun(count, noun)) for count, noun, line in tallies if count]
 
 
-def _changed_model_count_lines(files: list[FileReport]) -> list[str]:
+def _model_count_by_change_status_lines(files: list[FileReport]) -> list[str]:
     """The line that counts the models by their status under `--against`, as in "Since HEAD: 1 changed, 2 unchanged"."""
     compared = [file.changes for file in files if file.changes]
     counts = Counter(changes.status.replace("-", " ") for changes in compared)
@@ -127,7 +127,7 @@ def _changed_model_count_lines(files: list[FileReport]) -> list[str]:
     return [sanitize_text(f"Since {compared[0].compared_version_label}: {', '.join(parts)}.")] if compared else []
 
 
-def _was_output_comparison_skipped(file: FileReport) -> bool:
+def _could_not_compare_with_old_outputs(file: FileReport) -> bool:
     return bool(file.changes and file.changes.drift and file.changes.drift.reason)
 
 

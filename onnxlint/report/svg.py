@@ -3,7 +3,7 @@
 from html import escape
 
 from onnxlint.report.finding import TraceStep
-from onnxlint.report.picture import COLLISION_COLOR, ORIGIN_COLOR, Box, Edge, lay_out_diagram
+from onnxlint.report.picture import COLLISION_COLOR, ORIGIN_COLOR, DiagramArrow, DiagramBox, lay_out_diagram
 
 _WIDTH, _HEIGHT, _GAP_X, _GAP_Y, _MARGIN = 200, 46, 20, 58, 12
 _LETTER_WIDTH, _LABEL_HEIGHT = 7, 16  # a letter's width in the labels' font, and a label's height
@@ -26,7 +26,7 @@ def draw_finding_svg(steps: tuple[TraceStep, ...]) -> str:
     return f'<svg viewBox="0 0 {width} {height}" width="{width}" role="img" aria-label="{label}">{"".join(parts)}</svg>'
 
 
-def _assign_box_columns(count: int, edges: list[Edge]) -> list[float]:
+def _assign_box_columns(count: int, edges: list[DiagramArrow]) -> list[float]:
     """Return each box's column.
 
     A box with no incoming arrow starts a new column, and the others are centred under their inputs.
@@ -40,7 +40,7 @@ def _assign_box_columns(count: int, edges: list[Edge]) -> list[float]:
     return columns
 
 
-def _draw_edge(edge: Edge, source: Position, target: Position) -> str:
+def _draw_edge(edge: DiagramArrow, source: Position, target: Position) -> str:
     x1, y1 = source[0] + _WIDTH // 2, source[1] + _HEIGHT
     x2, y2 = target[0] + _WIDTH // 2 + (source[0] - target[0]) // 4, target[1]
     bend, tip = y2 - _GAP_Y + 24, y2 - 7
@@ -52,7 +52,7 @@ def _draw_edge(edge: Edge, source: Position, target: Position) -> str:
     )
 
 
-def _draw_box(box: Box, x: int, y: int) -> str:
+def _draw_box(box: DiagramBox, x: int, y: int) -> str:
     color = {"origin": ORIGIN_COLOR, "collision": COLLISION_COLOR}.get(box.mark)
     outline = f' style="stroke:{color};stroke-width:2.5"' if color else ""
     return (

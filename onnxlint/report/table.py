@@ -25,10 +25,11 @@ class ModelTable(NamedTuple):
     rows: list[list[str]]
 
 
-def needs_table_row(file: FileReport) -> bool:
-    """Whether the table of models has something to say about this model.
+def is_worth_a_table_row(file: FileReport) -> bool:
+    """Whether a model has results that call for the table of models.
 
-    It has if the model was measured, is new or changed, or could not be compared with the model it was made from.
+    It has if it was measured; if it is new, changed or renamed; or if it could not be compared with its previous
+    version or with the model it was made from.
     """
     return bool(
         file.measured or (file.changes and file.changes.is_worth_reporting) or _why_not_compared_with_source(file)
@@ -36,11 +37,12 @@ def needs_table_row(file: FileReport) -> bool:
 
 
 def files_in_table_order(files: Sequence[FileReport]) -> list[FileReport]:
-    """All models, with those that have failed or changed first; empty if no model needs a row.
+    """Sort all files for the table of models; return [] if none has results that call for the table.
 
-    Those that have failed come first, with their sources. Among them, and among the rest, the changed ones lead.
+    Failed models and the models they were made from come first. Within that part, and within the rest, changed models
+    come first.
     """
-    if not any(map(needs_table_row, files)):
+    if not any(map(is_worth_a_table_row, files)):
         return []
     at_fault = {
         os.path.abspath(path) for file in filter(has_failed, files) for path in (file.path, file.source) if path
@@ -54,28 +56,35 @@ def files_in_table_order(files: Sequence[FileReport]) -> list[FileReport]:
     )
 
 
-def verdict(files: Sequence[FileReport]) -> str:
-    """The outcome of a review in a few words, for the heading of a page."""
+def overall_outcome_phrase(files: Sequence[FileReport]) -> str:
+    """Summarise the outcome for all files, as in "2 of 5 models failed", for an HTML or Markdown heading."""
     if failed := sum(map(has_failed, files)):
-        return f"{_share(failed, files)} failed"
-    if skipped := sum(bool(file.skipped or not file.has_rules or _names_by_status(file)["skipped"]) for file in files):
-        return f"nothing failed, but {_share(skipped, files)} had checks skipped"
-    return f"{_share(len(files), files)} passed" + ", with accepted findings" * any(file.suppressed for file in files)
+        return f"{_describe_share_of_models(failed, files)} failed"
+    if skipped := sum(
+        bool(file.skipped or not file.has_rules or _check_names_by_status(file)["skipped"]) for file in files
+    ):
+        return f"nothing failed, but {_describe_share_of_models(skipped, files)} had checks skipped"
+    return f"{_describe_share_of_models(len(files), files)} passed" + ", with accepted findings" * any(
+        file.suppressed for file in files
+    )
 
 
-def _share(count: int, files: Sequence[FileReport]) -> str:
+def _describe_share_of_models(count: int, files: Sequence[FileReport]) -> str:
     if count < len(files):
         return f"{count:,} of {len(files):,} models"
     return "the model" if count == 1 else "both models" if count == 2 else f"all {count:,} models"
 
 
-def for_page(files: Sequence[FileReport]) -> tuple[ModelTable, list[str]]:
-    """The table and its notes. With several rows it only counts the checks that passed, and a note names them."""
+def table_and_notes_for_page(files: Sequence[FileReport]) -> tuple[ModelTable, list[str]]:
+    """Return the table of models and its footnotes, for the HTML and Markdown reports.
+
+    With more than `_MOST_FULL_ROWS` models, each row only counts its passed checks, and a footnote names them.
+    """
     if len(files) <= _MOST_FULL_ROWS:
         return build_model_table(files), list(table_footnotes(files))
     passers: dict[str, list[str]] = {}
     for file in files:
-        for name in _names_by_status(file)["passed"]:
+        for name in _check_names_by_status(file)["passed"]:
             passers.setdefault(name, []).append(file.path)
     by_models: dict[tuple[str, ...], list[str]] = {}
     for name, paths in passers.items():
@@ -107,7 +116,7 @@ def build_model_table(files: Sequence[FileReport], *, is_brief: bool = False) ->
 
 
 def has_failed(file: FileReport) -> bool:
-    """Whether a file has an error, or a finding that is not fixed."""
+    """Whether a file could not be processed, or has a finding that is not fixed."""
     return bool(file.error or file.unfixed_findings)
 
 
@@ -143,13 +152,13 @@ def _measurement_cells(file: FileReport) -> tuple[str, str, str, str, str]:
 def _checks_cell(file: FileReport, is_brief: bool) -> str:
     if file.error or file.skipped:
         return "FAILED: see its error" if file.error else "skipped: a pointer"
-    names = _names_by_status(file)
+    names = _check_names_by_status(file)
     counted = [f"{len(passed)} passed"] if is_brief and (passed := names.pop("passed")) else []
     listed = [f"{status.replace('failed', 'FAILED')}: {', '.join(each)}" for status, each in names.items() if each]
     return "; ".join(listed + counted)
 
 
-def _names_by_status(file: FileReport) -> dict[str, list[str]]:
+def _check_names_by_status(file: FileReport) -> dict[str, list[str]]:
     names: dict[str, list[str]] = {"failed": [], "skipped": [], "passed": []}
     for check in file.checks:
         if not _is_skipped_for_new_model(check, file):
@@ -213,38 +222,39 @@ def measurement_as_one_line(file: FileReport) -> str | None:
 def table_as_text_lines(files: Sequence[FileReport], width: int) -> list[str]:
     """Format the table of models as escaped lines of text.
 
-    If it is wider than `width`, the passed checks are counted instead of named, and then columns are dropped.
-
-    To fit the width, it only counts the checks that passed, then gives up columns, and then wraps its cells.
+    To fit `width`, it first counts the passed checks instead of naming them, then drops columns, and then wraps cells.
     """
-    columns = _columns(build_model_table(files), ())
+    columns = _escaped_table_columns(build_model_table(files), ())
     for count in range(len(_DROPPABLE_COLUMNS) + 1):
-        if _line_length(_widths(columns)) > width:
-            columns = _columns(build_model_table(files, is_brief=True), _DROPPABLE_COLUMNS[:count])
-    widths = _widths(columns)
-    while _line_length(widths) > width and (
+        if _total_table_width(_column_widths_by_heading(columns)) > width:
+            columns = _escaped_table_columns(build_model_table(files, is_brief=True), _DROPPABLE_COLUMNS[:count])
+    widths = _column_widths_by_heading(columns)
+    while _total_table_width(widths) > width and (
         wide := [name for name in widths if widths[name] > _LEAST_WIDTHS.get(name, width)]
     ):
         widths[max(wide, key=widths.__getitem__)] -= 1
-    return [line for row in zip(*columns, strict=True) for line in _row_lines(row, list(widths.values()))]
+    return [line for row in zip(*columns, strict=True) for line in _wrapped_row_lines(row, list(widths.values()))]
 
 
-def _columns(shown: ModelTable, without: Sequence[str]) -> list[list[str]]:
-    """Each column's heading and cells."""
+def _escaped_table_columns(shown: ModelTable, without: Sequence[str]) -> list[list[str]]:
+    """Return the table's columns, each a list of its escaped heading and cells, except those in `without`."""
     columns = [list(map(sanitize_text, column)) for column in zip(shown.headings, *shown.rows, strict=True)]
     return [column for column in columns if column[0] not in without]
 
 
-def _widths(columns: list[list[str]]) -> dict[str, int]:
+def _column_widths_by_heading(columns: list[list[str]]) -> dict[str, int]:
     return {column[0]: max(map(len, column)) for column in columns}
 
 
-def _line_length(widths: dict[str, int]) -> int:
+def _total_table_width(widths: dict[str, int]) -> int:
     return sum(widths.values()) + len(_GAP) * (len(widths) - 1)
 
 
-def _row_lines(row: Sequence[str], widths: list[int]) -> Iterator[str]:
-    """One row, with its cells wrapped. A path is for copying, so one that is too long gets a line of its own."""
+def _wrapped_row_lines(row: Sequence[str], widths: list[int]) -> Iterator[str]:
+    """Yield the text lines of one table row, with its cells wrapped to `widths`.
+
+    The model's path is never wrapped, so that it can be copied. If it is too long, it gets a line of its own.
+    """
     path, *rest = row
     if len(path) > widths[0]:
         yield path

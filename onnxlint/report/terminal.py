@@ -48,11 +48,11 @@ def render_terminal_report(report: Report, findings: Mapping[str, list[str]], *,
     if not report.quiet:
         lines += model_table_lines(report, with_changes=with_changes)
         lines += _version_diff_lines(report) if with_changes and not report.shows_only_failures else ()
-        lines += closing_lines(report)
+        lines += summary_and_accept_command_lines(report)
     return "".join(f"{line}\n" for line in lines)
 
 
-def closing_lines(report: Report) -> list[str]:
+def summary_and_accept_command_lines(report: Report) -> list[str]:
     """The last lines of a report: the summary, and the command that accepts the warnings if there is one."""
     sentence_and_command = how_to_accept_warnings(report)
     return [
@@ -68,7 +68,9 @@ def model_table_lines(report: Report, *, with_changes: bool = True) -> list[str]
         return []
     from onnxlint.report import table
 
-    files = [file for file in report.files if table.needs_table_row(file) or (file.changes and file.unfixed_findings)]
+    files = [
+        file for file in report.files if table.is_worth_a_table_row(file) or (file.changes and file.unfixed_findings)
+    ]
     if report.shows_only_failures:
         files = list(filter(table.has_failed, files))
     notes = [] if report.shows_only_failures else [sanitize_text(note) for note in table.table_footnotes(files)]
@@ -79,7 +81,7 @@ def model_table_lines(report: Report, *, with_changes: bool = True) -> list[str]
 
 
 def _version_diff_lines(report: Report) -> Iterator[str]:
-    """The lines in which models differ from their last versions, as a diff."""
+    """Yield `-` and `+` lines that show how each model differs from its previous version."""
     if not any(file.changes for file in report.files):
         return
     from onnxlint.report.families import group_rows_shared_by_models

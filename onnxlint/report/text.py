@@ -20,8 +20,9 @@ def truncate_middle(text: str, most: int) -> str:
 
 
 def sanitize_text(text: str, most: int = _MAX_TEXT_LENGTH) -> str:
-    """Make a text safe to print: one short line, with no control characters and nothing that a CI runner takes for a
-    command.
+    """Make a text safe to print: one line, with no control characters and no CI runner commands.
+
+    It is first cut to `most` characters; escaping may then make it longer.
     """
     text = truncate_middle(escape_invalid_utf8(text), most)
     if not text.isprintable():

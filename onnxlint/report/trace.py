@@ -28,12 +28,13 @@ def trace_from_origin(problem: Problem, typing: TypeCheckResult) -> tuple[TraceS
     if skipped:
         chain = [*chain[:_SHOWN_AT_EACH_END], *chain[-_SHOWN_AT_EACH_END:]]
     steps = [
-        _step_for_value(value, typing, tuple(v.name for v in chain[max(i - 1, 0) : i])) for i, value in enumerate(chain)
+        _trace_step_for_value(value, typing, tuple(v.name for v in chain[max(i - 1, 0) : i]))
+        for i, value in enumerate(chain)
     ]
     if skipped:
         steps[_SHOWN_AT_EACH_END] = steps[_SHOWN_AT_EACH_END]._replace(skipped=skipped)
     if steps:
-        steps[0] = _step_with_added_remark(steps[0], problem.diagnostic.remark)._replace(is_origin=True)
+        steps[0] = _trace_step_with_added_remark(steps[0], problem.diagnostic.remark)._replace(is_origin=True)
     others = [value for value in operands if value not in chain][:3]
     shown = [value for value in operands if value in chain][-1:] + others
     for value in others:
@@ -45,18 +46,18 @@ def trace_from_origin(problem: Problem, typing: TypeCheckResult) -> tuple[TraceS
         )
         sources = [source for source in sources if source not in others and source not in chain]
         steps += [
-            *(_step_for_value(source, typing, ()) for source in sources),
-            _step_for_value(value, typing, tuple(v.name for v in sources)),
+            *(_trace_step_for_value(source, typing, ()) for source in sources),
+            _trace_step_for_value(value, typing, tuple(v.name for v in sources)),
         ]
     if node and node.outputs:
-        step = _step_for_value(
+        step = _trace_step_for_value(
             origin if at_origin and origin else node.outputs[0], typing, tuple(value.name for value in shown)
         )
         if problem.severity == "error" and not at_origin:
             step = step._replace(type="", remark="", declared="")
         if problem.affected:
             after = f"and {problem.affected:,} {'node' if problem.affected == 1 else 'nodes'} after it"
-            step = _step_with_added_remark(step, after)
+            step = _trace_step_with_added_remark(step, after)
         steps.append(step._replace(is_collision=True, is_origin=at_origin))
     return tuple(steps)
 
@@ -95,19 +96,19 @@ def _path_from_origin(origin: Value, operands: list[Value]) -> list[Value]:
     return chain
 
 
-def _step_for_value(value: Value, typing: TypeCheckResult, reads: tuple[str, ...]) -> TraceStep:
-    step = _step_showing_producer(value, typing, reads)
-    if not value.declared or value.declared == typing.types.actual(value):
+def _trace_step_for_value(value: Value, typing: TypeCheckResult, reads: tuple[str, ...]) -> TraceStep:
+    step = _trace_step_showing_producer(value, typing, reads)
+    if not value.declared or value.declared == typing.types.actual_type(value):
         return step
-    return _step_with_added_remark(step, f"declared as {value.declared}")._replace(declared=value.declared)
+    return _trace_step_with_added_remark(step, f"declared as {value.declared}")._replace(declared=value.declared)
 
 
-def _step_with_added_remark(step: TraceStep, remark: str) -> TraceStep:
+def _trace_step_with_added_remark(step: TraceStep, remark: str) -> TraceStep:
     return step._replace(remark=", ".join(filter(None, (step.remark, remark))))
 
 
-def _step_showing_producer(value: Value, typing: TypeCheckResult, reads: tuple[str, ...]) -> TraceStep:
-    type_, node = typing.types.actual(value) or "?", value.node
+def _trace_step_showing_producer(value: Value, typing: TypeCheckResult, reads: tuple[str, ...]) -> TraceStep:
+    type_, node = typing.types.actual_type(value) or "?", value.node
     if (tensor := value.full_stored_tensor) is not None:
         op = "Constant" if node else "initializer"
         dims, definition = str(tensor.dims[:8]), format_small_tensor(typing.program.model, tensor, 4) or "..."

@@ -43,7 +43,7 @@ class Baseline:
         """Parse `data`, the content of the file at `path`. Empty data gives a baseline with no entries."""
         self.path, self.folder = path, os.path.dirname(os.path.abspath(path))
         self.entries: dict[str, list[BaselineEntry]] = {}
-        for entry in _parse_entries(path, data) if data else ():
+        for entry in _parse_baseline_entries(path, data) if data else ():
             self.entries.setdefault(posixpath.normpath(entry["path"]), []).append(entry)
         self.is_edited = False
 
@@ -63,15 +63,20 @@ class Baseline:
         return self.entries.get(relative_to(self.folder, model_path), [])
 
     def follow_renames(self, since: str | None = None) -> None:
-        """Move the entries of each model that git has as renamed, in its history or since a commit, to its new path."""
+        """Move the entries of each model that no longer exists to its new path, if git shows that it was renamed.
+
+        It looks at staged renames, the history, and the difference from the commit `since`.
+        """
         gone = [name for name in self.entries if not dvc.exists_or_is_unfetched(os.path.join(self.folder, name))]
         if not gone or (root := git.find_checkout_root(self.folder)) is None:
             return
-        from onnxlint.repository.moved import new_names
+        from onnxlint.repository.moved import current_paths_of_renamed_files
 
         folder = os.path.realpath(self.folder)
         from_root = {relative_to(root, os.path.join(folder, name)): name for name in gone}
-        for old, new in new_names(root, [name for name in from_root if not name.startswith("../")], since).items():
+        for old, new in current_paths_of_renamed_files(
+            root, [name for name in from_root if not name.startswith("../")], since
+        ).items():
             path = relative_to(folder, os.path.join(root, new))
             self.entries.setdefault(path, []).extend(e | {"path": path} for e in self.entries.pop(from_root[old]))
             self.is_edited = True
@@ -126,8 +131,8 @@ class Baseline:
             ]
             self.entries[path], self.is_edited = [*others, _entry_for_finding(path, finding)], True
 
-    def drop_merged_change_entries(self) -> None:
-        """Remove the entries that accept a single change to a model, if the main branch's baseline has them too.
+    def drop_change_entries_already_on_main(self) -> None:
+        """Remove the entries that accept a from-to change of a model, if the main branch's baseline has them too.
 
         Such a change is merged, so no later run compares with the version before it.
         """
@@ -160,7 +165,7 @@ class Baseline:
         return len(entries)
 
 
-def _parse_entries(path: str, data: bytes) -> list[BaselineEntry]:
+def _parse_baseline_entries(path: str, data: bytes) -> list[BaselineEntry]:
     try:
         document = json.loads(data)
     except (ValueError, RecursionError) as error:
@@ -174,12 +179,12 @@ def _parse_entries(path: str, data: bytes) -> list[BaselineEntry]:
     if version != VERSION or not isinstance(findings, list):
         raise SettingsError(f"{path}: is not a baseline: it needs `version` 1 and a list of `findings`")
     for number, entry in enumerate(findings, 1):
-        if problem := _why_malformed(entry):
+        if problem := _why_entry_is_malformed(entry):
             raise SettingsError(f"{path}: finding {number} {problem}")
     return findings
 
 
-def _why_malformed(entry: object) -> str | None:
+def _why_entry_is_malformed(entry: object) -> str | None:
     if not isinstance(entry, dict) or not all(isinstance(entry.get(field), str) for field in _REQUIRED_FIELDS):
         return f"needs the strings {', '.join(_REQUIRED_FIELDS)}"
     if entry["severity"] not in ("error", "warning"):

@@ -13,7 +13,7 @@ from onnxlint.repository.baseline import Baseline, baseline_path
 from onnxlint.repository.config import CONFIG_FILE_NAMES, ConfigFinder
 from onnxlint.repository.discovery import DataFileIndex, models_owning_sample_file
 from onnxlint.repository.errors import SettingsError
-from onnxlint.repository.families import VariantPairer
+from onnxlint.repository.families import SourceAndVariantFinder
 from onnxlint.repository.paths import is_inside
 from onnxlint.repository.revision import FileDifference, Revision
 from onnxlint.repository.search import ModelFinder, has_onnx_extension, is_outside_env_and_tool_folders
@@ -52,7 +52,7 @@ class RepositoryChange:
         self,
         revision: Revision,
         configs: ConfigFinder,
-        families: VariantPairer,
+        families: SourceAndVariantFinder,
         *,
         is_staged: bool,
         commits: CommitRange | None,
@@ -62,7 +62,7 @@ class RepositoryChange:
         self._data_users = DataFileIndex()
 
     def affected_models(self) -> list[str]:
-        """Return the models that have changed, or whose data files, samples, source model or settings have.
+        """Return the models that have changed, or whose data files, samples, source model or settings changed.
 
         During a merge, a model that is unaffected since one of the parents is left out, as it was checked on that
         branch.
@@ -147,7 +147,10 @@ class RepositoryChange:
         return self._data_users.models_using(path, levels=name.count("/"))
 
     def _is_config_or_baseline(self, name: str) -> bool:
-        """Whether a file is a config or a baseline, or was one."""
+        """Whether a changed file may hold onnxlint's settings or a baseline, now or at the revision.
+
+        Any JSON file with "baseline" in its path counts.
+        """
         if posixpath.basename(name) == "pyproject.toml":  # most are only for other tools
             return b"onnxlint" in self._revision.read_file(name) + (
                 ConfigFinder.read_if_exists(self._path_from_cwd(name)) or b""

@@ -74,7 +74,7 @@ class Config(NamedTuple):
 
     @property
     def per_file_globs(self) -> list[tuple[str, str]]:
-        """Each glob of the per-file settings, as a pair of the setting's key and the glob."""
+        """The (key, glob) pair of each glob under the keys `expect`, `target`, `reference` and `tolerance`."""
         keys: dict[str, PerFile[object]] = {
             "expect": self.expect,
             "target": self.targets,
@@ -103,7 +103,7 @@ class Config(NamedTuple):
         return entry[1] if entry else None
 
     def comparable_settings_for(self, path: str) -> tuple[object, ...]:
-        """Return a tuple of all settings that apply to one model, to tell whether two configs treat it alike."""
+        """Return the settings that apply to one model, except `baseline`, as a tuple for comparing two configs."""
         ignored = [names for glob, names in self.per_file_ignores if self.glob_matches(glob, path)]
         allowed = {
             entry._replace(path=None) for entry in self.allow if not entry.path or self.glob_matches(entry.path, path)

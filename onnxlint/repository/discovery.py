@@ -15,7 +15,7 @@ from onnxlint.repository.search import (
     has_onnx_extension,
     is_model_dvc_file,
     models_in_folder,
-    models_in_skipped_paths,
+    models_in_git_ignored_paths,
 )
 
 _DATA_SUFFIX = r"(?i)(?<=\.onnx)[._]data(_\d+)?$"
@@ -27,7 +27,9 @@ class FoundModels(NamedTuple):
 
 
 def find_models(paths: Iterable[str], tell: Callable[[str], None]) -> FoundModels:
-    """Find the models that these files and folders stand for, each once and in the order given.
+    """Find the models named by, contained in or belonging to these paths, each once and in the order given.
+
+    A data file, a sample or a `.dvc` file gives the models that it belongs to.
 
     Paths that cannot be read are kept, so that they are reported.
     """
@@ -50,14 +52,17 @@ def find_models(paths: Iterable[str], tell: Callable[[str], None]) -> FoundModel
             models = users.models_using(path) or _as_model_unless_data_file(path, tell)
         for model in models:
             found.setdefault(os.path.abspath(model), model)
-    ignored, is_exact = models_in_skipped_paths(skipped)
+    ignored, is_exact = models_in_git_ignored_paths(skipped)
     return FoundModels(
         list(found.values()), GitIgnoredCount(len(set(map(os.path.abspath, ignored)) - found.keys()), is_exact)
     )
 
 
 def models_owning_sample_file(sample: str) -> list[str]:
-    """Return the models beside a file of sample inputs whose names it matches, as `m.onnx` for `m.inputs.npz`."""
+    """Return the models that a sample file belongs to by its name, such as `m.onnx` for `m.inputs.npz`.
+
+    Only the sample's own folder is searched.
+    """
     folder, name = os.path.split(sample)
     return [model for model in models_in_folder(folder) if is_sample_file_of_model(name, os.path.basename(model))]
 
@@ -88,7 +93,10 @@ class DataFileIndex:
 
 
 def _as_model_unless_data_file(path: str, tell: Callable[[str], None]) -> list[str]:
-    """Return `[path]` to check an unrecognised file as a model; `[]` and a notice if named like `m.onnx.data`."""
+    """Return `[path]`, so that an unrecognised file is checked as a model, unless it is named like a data file.
+
+    For a name like `m.onnx.data`, pass a notice to `tell` and return [].
+    """
     if not re.search(_DATA_SUFFIX, path):
         return [path]
     tell(f"{path} is skipped: no model beside it refers to it")

@@ -35,7 +35,7 @@ class MissingFolderListingError(Exception):
 
 
 class AmbiguousStageError(Exception):
-    """Several DVC pipeline stages match a file and record different checksums, so its own cannot be told."""
+    """A file's checksum is unknown, since several DVC stages match its path and record different checksums."""
 
 
 def exists_or_is_unfetched(path: str) -> bool:
@@ -48,7 +48,7 @@ def is_lock_file(name: str) -> bool:
 
 
 def path_and_ancestors(path: str) -> Iterator[str]:
-    """An absolute path, and the folders above it."""
+    """Yield an absolute path, and then each folder above it except the file system's root."""
     while path != os.path.dirname(path):
         yield path
         path = os.path.dirname(path)
@@ -80,19 +80,22 @@ def _paths_in_lock_file(folder: str) -> Iterator[str]:
         yield from (os.path.join(folder, path) for path in iglob(output.glob, root_dir=folder, recursive=True))
 
 
-class TrackingRecords:
-    """What the `.dvc` and `dvc.lock` files of one version of a repository record. Paths start at its root."""
+class DvcTrackingRecords:
+    """The paths and checksums in the `.dvc` and `dvc.lock` files of one version of a repository.
+
+    Paths are relative to the repository's root.
+    """
 
     def __init__(self, read: Callable[[str], bytes], locks: Sequence[str]) -> None:
         self._read, self._locks = read, locks
         self._outputs: dict[str, list[DvcTrackedOutput]] = {}
 
     @classmethod
-    def from_working_tree(cls, root: str) -> "TrackingRecords":
+    def from_working_tree(cls, root: str) -> "DvcTrackingRecords":
         return cls(partial(_read_file_or_empty, root), git.list_files(root, "--", f"*{LOCK}") or ())
 
     def outputs_listed_in(self, record: str) -> list[DvcTrackedOutput]:
-        """The outputs that one `.dvc` file or `dvc.lock` lists."""
+        """Return the tracked files and folders that one `.dvc` file or `dvc.lock` lists, with their checksums."""
         from glob import escape
 
         if record not in self._outputs:
@@ -118,7 +121,7 @@ class TrackingRecords:
             for record in (*(at + SUFFIX for at in places), *self._locks)
             for each in self.outputs_listed_in(record)
         ]
-        matches = [(at, output) for output in outputs for at in places if _output_matches_name(output, at)]
+        matches = [(at, output) for output in outputs for at in places if _tracked_output_matches_path(output, at)]
         if len(matches) > 1:  # the stages of a `foreach` differ by their item
             matches = [(at, output) for at, output in matches if output.item in at.split("/")] or matches
         if len({output.md5 for _, output in matches}) > 1:
@@ -129,11 +132,11 @@ class TrackingRecords:
         return output.md5 if at == name else _read_folder_listing(project, output.md5).get(posixpath.relpath(name, at))
 
 
-def _output_matches_name(output: DvcTrackedOutput, name: str) -> bool:
+def _tracked_output_matches_path(output: DvcTrackedOutput, name: str) -> bool:
     return fnmatchcase(name, output.glob) or fnmatchcase(name, output.glob.replace("**/", ""))
 
 
-def files_with_changed_checksums(root: str, project: str, record: str, earlier: TrackingRecords) -> set[str]:
+def files_with_changed_checksums(root: str, project: str, record: str, earlier: DvcTrackingRecords) -> set[str]:
     """Return the files whose checksums in a `.dvc` or `dvc.lock` file differ from those in `earlier`.
 
     If DVC's cache lacks the listing of a tracked folder, the folder is returned in place of its files.
@@ -142,7 +145,7 @@ def files_with_changed_checksums(root: str, project: str, record: str, earlier: 
 
     checksums: set[tuple[str, str]] = set()
     for output in set(earlier.outputs_listed_in(record)) ^ set(
-        TrackingRecords(partial(_read_file_or_empty, root), ()).outputs_listed_in(record)
+        DvcTrackingRecords(partial(_read_file_or_empty, root), ()).outputs_listed_in(record)
     ):
         names = glob(output.glob, root_dir=root, recursive=True) if has_magic(output.glob) else [output.glob]
         for name in (each.replace(os.sep, "/") for each in names):
@@ -162,7 +165,7 @@ def _read_folder_listing(project: str, md5: str) -> dict[str, str]:
 
 
 def find_in_cache(project: str, md5: str) -> str | None:
-    """The path of this content in DVC's cache, in the layout of DVC 3 or of DVC 2; None if it is not there."""
+    """Return the path of the file with this MD5 in DVC's cache (DVC 3 or DVC 2 layout); None if it is absent."""
     if not re.fullmatch(r"[0-9a-f]{32}(\.dir)?", md5):
         return None
     cache = _cache_folder(project)
@@ -210,9 +213,9 @@ def _user_and_system_config_dirs() -> tuple[str, str]:
 
 
 def parse_dvc_file_outputs(stub: bytes) -> list[DvcTrackedOutput]:
-    """The outputs that the content of a `.dvc` file lists."""
+    """Parse the content of a `.dvc` file, and return the files and folders that it tracks."""
     document = _parse_yaml_or_empty(stub)
-    return list(_outputs_of_stage(document, str(document.get("wdir", "")), ""))
+    return list(_tracked_outputs_of_stage(document, str(document.get("wdir", "")), ""))
 
 
 def parse_stage_outputs(pipeline: bytes, lock: bytes) -> Iterator[DvcTrackedOutput]:
@@ -225,12 +228,12 @@ def parse_stage_outputs(pipeline: bytes, lock: bytes) -> Iterator[DvcTrackedOutp
     for name, stage in _dict_or_empty(_parse_yaml_or_empty(lock).get("stages")).items():
         group, _, item = name.partition("@")
         written = _dict_or_empty(stages.get(group))
-        yield from _outputs_of_stage(
+        yield from _tracked_outputs_of_stage(
             _dict_or_empty(stage), str(_dict_or_empty(written.get("do", written)).get("wdir", "")), item
         )
 
 
-def _outputs_of_stage(stage: dict[str, Any], start: str, item: str) -> Iterator[DvcTrackedOutput]:
+def _tracked_outputs_of_stage(stage: dict[str, Any], start: str, item: str) -> Iterator[DvcTrackedOutput]:
     from glob import escape
 
     # A variable that stands alone may hold a whole path.

@@ -37,11 +37,14 @@ class SourceModelMatch(NamedTuple):
     is_by_name: bool
 
 
-class VariantPairer:
+class SourceAndVariantFinder:
     """Finds the source model that a variant, such as `m_fp16.onnx`, was made from, and a source's variants."""
 
     def __init__(self, untracked: UntrackedFiles | None) -> None:
-        """Create a finder that leaves out the `untracked` files, which a commit would lack. None outside a hook."""
+        """Create a finder that leaves out the `untracked` files, which a commit would lack.
+
+        `untracked` is None outside a pre-commit hook.
+        """
         self._untracked = untracked
 
     def find_source_model(self, config: Config, model: str) -> SourceModelMatch | None:
@@ -65,7 +68,7 @@ class VariantPairer:
             raise MissingSourceError(f"{start} {problem}", path)
         if not same_file(path, model):
             return SourceModelMatch(path, is_by_name=False)
-        if _has_variant_in_same_folder(config, model):
+        if _is_reference_of_sibling_model(config, model):
             return None  # `reference: model.onnx` names the source of the others
         raise SettingsError(f"{start} is the model itself; give the key `reference` a glob that matches only variants")
 
@@ -79,9 +82,9 @@ class VariantPairer:
         )
 
     def find_variants(self, sources: list[str], configs: ConfigFinder) -> list[str]:
-        """Return the other models that were made from one of `sources`, such as fp16 copies.
+        """Return the models, other than `sources`, that were made from one of `sources`, such as fp16 copies.
 
-        That includes the models whose source has been deleted.
+        A path in `sources` need not exist, so the variants of a deleted model are found too.
         """
         real, seen = set(map(os.path.realpath, sources)), set(map(os.path.abspath, sources))
         variants = []
@@ -167,7 +170,7 @@ def _resolves_inside_folder(folder: str, path: str) -> bool:
     return is_inside(os.path.realpath(folder), real)
 
 
-def _has_variant_in_same_folder(config: Config, source: str) -> bool:
+def _is_reference_of_sibling_model(config: Config, source: str) -> bool:
     folder = os.path.dirname(source)
     for model in (os.path.join(folder, name) for name in os.listdir(folder or os.curdir)):
         with suppress(SettingsError):

@@ -75,7 +75,7 @@ def merge_heads(root: str) -> list[str]:
 
 
 def files_changed_between(folder: str, first: str, second: str) -> list[str]:
-    """The files in which two commits differ."""
+    """Return the paths of the files that differ between two commits."""
     return split_nul_separated(run(folder, "diff-tree", "-r", "-z", "--name-only", first, second, "--"))
 
 

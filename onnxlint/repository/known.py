@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 
 from onnxlint.model.model import Model
-from onnxlint.report.context import OriginNeighbors, fingerprint, fingerprint_of_key, origin_neighbors_of
+from onnxlint.report.context import FaultOriginNeighbors, fingerprint, fingerprint_of_key, origin_neighbors_of
 from onnxlint.report.text import escape_invalid_utf8
 from onnxlint.repository.baseline import BaselineEntry
 from onnxlint.rules.lint import Problem, ProblemKey
@@ -22,7 +22,7 @@ class BaselineMatcher:
         self._by_fingerprint: dict[str, list[BaselineEntry]] = {}
         for entry in entries:
             self._by_fingerprint.setdefault(entry["fingerprint"], []).append(entry)
-        self._contexts: dict[ProblemKey, OriginNeighbors] = {}
+        self._contexts: dict[ProblemKey, FaultOriginNeighbors] = {}
 
     def is_in_baseline(self, problem: Problem) -> bool:
         same = self._by_fingerprint.get(fingerprint(problem))
@@ -38,18 +38,23 @@ class BaselineMatcher:
     def _entry_matches_problem(self, entry: BaselineEntry, problem: Problem) -> bool:
         """Whether a baseline entry with the problem's fingerprint also agrees in the details that it records.
 
-        These are the size of the error, or else the ops around the value where the problem begins.
+        These are the size of the error, or else the ops around the value where the problem begins. An entry for a
+        from-to change never matches here; `_is_change_in_baseline` handles those.
         """
         error = problem.diagnostic.error
         if "error" in entry:
-            return problem.diagnostic.change is None and error is not None and _is_roughly_equal(error, entry["error"])
+            return (
+                problem.diagnostic.change is None
+                and error is not None
+                and _is_error_close_to_accepted(error, entry["error"])
+            )
         if "from" in entry:
             return False  # it hides only its own change
         if not (context := entry.get("context")):
             return True
         # The first answer stands, since the repair of a neighbour may change the context.
         own = self._contexts.setdefault(problem.key, origin_neighbors_of(problem, self._model))
-        return OriginNeighbors(context["source"], tuple(context["readers"])).is_same_fault_as(own)
+        return FaultOriginNeighbors(context["source"], tuple(context["readers"])).is_same_fault_as(own)
 
     def _is_change_in_baseline(self, problem: Problem) -> bool:
         """Whether the baseline accepts the change that a problem reports, such as from opset 13 to opset 17.
@@ -76,11 +81,11 @@ class BaselineMatcher:
         for value in dict.fromkeys(value for clash in clashes for value in (*clash.operands, *clash.outputs)):
             for rule in _CONFLICT_RULES:
                 entries = self._by_fingerprint.get(
-                    fingerprint_of_key((rule, value.name, "", *value.scope.place_in_file_key)), ()
+                    fingerprint_of_key((rule, value.name, "", *value.scope.stable_location_key)), ()
                 )
                 yield from (entry for entry in entries if not entry.get("context"))
 
 
-def _is_roughly_equal(error: float, accepted: float) -> bool:
+def _is_error_close_to_accepted(error: float, accepted: float) -> bool:
     low, high = sorted((error, accepted))
     return high <= _SAME_FACTOR * low + _SAME_DISTANCE

@@ -37,7 +37,7 @@ def is_inside(folder: str, path: str) -> bool:
 
 
 def matches_any_glob(pattern: str, path: str, folder: str) -> bool:
-    """Whether a glob, or one of several in a string, names the file or a folder above it."""
+    """Whether any glob in `pattern`, split at commas and line ends, matches the file or a folder above it."""
     return any(_matches_one_glob(glob, path, folder) for glob in _split_glob_list(pattern, folder))
 
 
@@ -78,7 +78,7 @@ def _matches_one_glob(pattern: str, path: str, folder: str) -> bool:
     anchored += [relative_to(folder, pattern)] if os.path.isabs(pattern) else []
     globs = {glob for whole in anchored for glob in _expand_double_stars(whole)}
     return any(
-        name == g or fnmatchcase(name, g) for g in globs for name in names if _avoids_matching_dotdot_as_hidden(g, name)
+        name == g or fnmatchcase(name, g) for g in globs for name in names if _is_not_dot_glob_on_parent_path(g, name)
     )
 
 
@@ -88,10 +88,10 @@ def _expand_double_stars(glob: str) -> list[str]:
     return ["".join(each) + last for each in product(*((part, f"{part}**/") for part in parts))]
 
 
-def _avoids_matching_dotdot_as_hidden(glob: str, name: str) -> bool:
-    """Whether `glob` may be tried on the relative path `name`.
+def _is_not_dot_glob_on_parent_path(glob: str, name: str) -> bool:
+    """False only if the relative path `name` starts with `..`, and `glob` starts with a single dot.
 
-    False if the path starts with `..`, which a glob such as `.*` would mistake for a hidden file.
+    A glob for hidden files, such as `.*`, would otherwise match the `..` of a parent folder.
     """
     return not name.startswith("..") or not glob.startswith(".") or glob.startswith("..")
 

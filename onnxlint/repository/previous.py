@@ -9,12 +9,12 @@ from contextlib import ExitStack, contextmanager, suppress
 from typing import NamedTuple
 
 from onnxlint.analysis.interface.ports import read_interface
-from onnxlint.analysis.interface.versions import PreviousVersion, file_size_with_data
+from onnxlint.analysis.interface.versions import PreviousModelVersion, file_size_with_external_data
 from onnxlint.analysis.typecheck.checker import typecheck
 from onnxlint.ir.build import build_program
 from onnxlint.model import external, textforms
 from onnxlint.model.errors import ModelError
-from onnxlint.model.model import Model, from_bytes, open_model
+from onnxlint.model.model import Model, model_from_bytes, open_model
 from onnxlint.model.sniff import UnfetchedFileError
 from onnxlint.model.wire import ByteSource
 from onnxlint.repository import dvc, stored
@@ -35,11 +35,14 @@ class PreviousVersionLocation(NamedTuple):
 @contextmanager
 def open_previous_version(
     against: PreviousVersionLocation, model: Model, *, with_data: bool, skip_pointers: bool
-) -> Iterator[PreviousVersion]:
-    """Open the version of a model that `--against` names, and yield it with whether the model has changed.
+) -> Iterator[PreviousModelVersion]:
+    """Open the version of a model that `--against` names, and yield it as a `PreviousModelVersion`.
 
-    `with_data` also brings its external data files, so that it can be run. Raises `ModelError` if it cannot be read, or
-    is an unfetched Git LFS pointer and `skip_pointers` is off.
+    Its status is "changed", "unchanged", "new" or "not-compared". `with_data` also brings its external data files, so
+    that it can be run.
+
+    Raises `ModelError` if a named file cannot be read, if git fails, or if the version is an unfetched pointer and
+    `skip_pointers` is off. A version in git that is no readable model is "not-compared".
     """
     label, source, name = against
     with ExitStack() as files:
@@ -51,11 +54,13 @@ def open_previous_version(
         except UnfetchedFileError as error:
             if not skip_pointers:
                 raise ModelError(f"cannot be compared with {label}: the version there {error}") from error
-            previous = PreviousVersion(label, "not-compared", f"the version there {error}")
+            previous = PreviousModelVersion(label, "not-compared", f"the version there {error}")
         except VersionUnavailableError as error:
-            previous = PreviousVersion(label, "not-compared", f"the version there {error}")
+            previous = PreviousModelVersion(label, "not-compared", f"the version there {error}")
         except (ModelError, GitError, OSError) as error:
-            raise ModelError(f"cannot be compared with {label}: {_error_message_prefix(error)}{error}") from error
+            raise ModelError(
+                f"cannot be compared with {label}: {_subject_for_model_error_message(error)}{error}"
+            ) from error
         yield previous
 
 
@@ -74,21 +79,23 @@ def require_files_match_dvc(against: PreviousVersionLocation, model: Model, sour
             raise ModelError(f"{subject} not the file that DVC has recorded; {advice}")
 
 
-def _error_message_prefix(error: Exception) -> str:
+def _subject_for_model_error_message(error: Exception) -> str:
     return "that file " if isinstance(error, ModelError) else ""
 
 
-def _typecheck_previous_version(label: str, old: Model) -> PreviousVersion:
+def _typecheck_previous_version(label: str, old: Model) -> PreviousModelVersion:
     typing = typecheck(build_program(old))
-    return PreviousVersion(
-        label, "changed", typing=typing, interface=read_interface(typing), size=file_size_with_data(old)
+    return PreviousModelVersion(
+        label, "changed", typing=typing, interface=read_interface(typing), size=file_size_with_external_data(old)
     )
 
 
-def _previous_version_from_file(label: str, source: str | bytes, model: Model, files: ExitStack) -> PreviousVersion:
-    old = from_bytes(source) if isinstance(source, bytes) else files.enter_context(open_model(source))
+def _previous_version_from_file(
+    label: str, source: str | bytes, model: Model, files: ExitStack
+) -> PreviousModelVersion:
+    old = model_from_bytes(source) if isinstance(source, bytes) else files.enter_context(open_model(source))
     if stored.have_same_bytes(old.source, model.source) and _have_same_data_files(old, model):
-        return PreviousVersion(label, "unchanged")
+        return PreviousModelVersion(label, "unchanged")
     return _typecheck_previous_version(label, old)
 
 
@@ -114,7 +121,7 @@ class _PreviousVersionFinder:
     def __init__(self, label: str, revision: Revision, name: str, model: Model, files: ExitStack) -> None:
         self.label, self.revision, self.name, self.model, self.files = label, revision, name, model, files
 
-    def find_previous_version(self, with_data: bool) -> PreviousVersion:
+    def find_previous_version(self, with_data: bool) -> PreviousModelVersion:
         revision, name = self.revision, self.name
         if not revision.is_fetched:
             command = f"git fetch {shlex.quote(revision.remote_name)} {revision.commit}"
@@ -125,17 +132,17 @@ class _PreviousVersionFinder:
         if (self._git_reports_it_unchanged() and self._has_same_data_files(name)) or any(
             map(_PreviousVersionFinder._is_unchanged_by_content, merged)
         ):
-            return PreviousVersion(self.label, "unchanged")
+            return PreviousModelVersion(self.label, "unchanged")
         if (content := stored.find_content_at_revision(revision, name)) is None:
             deleted = deleted_model_index(
                 revision, posixpath.splitext(name)[1].lower() or ".onnx", _open_at_revision_without_data
             )
             if (former := deleted.find_name_before_rename(name, self.model, _model_file_bytes(self.model))) is None:
-                return self._result_when_not_in_revision(deleted.doubt)
+                return self._status_when_not_in_revision(deleted.doubt)
             name, content = former, deleted.contents[former]
         former_path = name if name != self.name else None
         if self._has_same_model_bytes(content) and self._has_same_data_files(name):
-            return PreviousVersion(self.label, "unchanged", former_path=former_path)
+            return PreviousModelVersion(self.label, "unchanged", former_path=former_path)
         try:
             previous = _typecheck_previous_version(
                 self.label, _open_model_at_revision(revision, name, content, self.files, with_data)
@@ -143,7 +150,9 @@ class _PreviousVersionFinder:
         except UnfetchedFileError:
             raise
         except ModelError as error:  # this change may be the one that mends it
-            previous = PreviousVersion(self.label, "not-compared", f"the version there {str(error).partition(';')[0]}")
+            previous = PreviousModelVersion(
+                self.label, "not-compared", f"the version there {str(error).partition(';')[0]}"
+            )
         return previous._replace(former_path=former_path)
 
     def _git_reports_it_unchanged(self) -> bool:
@@ -176,7 +185,7 @@ class _PreviousVersionFinder:
                     return False
         return True
 
-    def _result_when_not_in_revision(self, doubt: str | None) -> PreviousVersion:
+    def _status_when_not_in_revision(self, doubt: str | None) -> PreviousModelVersion:
         """Return the status of a model that the revision lacks, which is normally "new".
 
         It is "not-compared" if git ignores the model, or if `doubt` names an unreadable model that it may be a rename
@@ -184,12 +193,12 @@ class _PreviousVersionFinder:
         """
         path = self.revision.path_on_disk(self.name)
         if doubt:
-            return PreviousVersion(self.label, "not-compared", f"it is new, unless it is {doubt}")
+            return PreviousModelVersion(self.label, "not-compared", f"it is new, unless it is {doubt}")
         if self.revision.is_ignored(self.name) and dvc.tracked_paths(os.path.dirname(path)).isdisjoint(
             dvc.path_and_ancestors(path)
         ):
-            return PreviousVersion(self.label, "not-compared", "git ignores it, and so has no version of it")
-        return PreviousVersion(self.label, "new")
+            return PreviousModelVersion(self.label, "not-compared", "git ignores it, and so has no version of it")
+        return PreviousModelVersion(self.label, "new")
 
 
 def _open_model_at_revision(

@@ -13,7 +13,7 @@ _USUAL_MAIN_BRANCHES = ("main", "master", "trunk")
 
 
 def remote_name(root: str) -> str:
-    """The remote that the current branch follows; or else `origin`, or the first that there is."""
+    """Return the remote that the current branch tracks; failing that `origin`, or else the first one listed."""
     remotes = git.run_for_text(root, "remote").splitlines()
     followed = git.config_value(root, f"branch.{git.run_for_text(root, 'branch', '--show-current')}.remote")
     return next((each for each in (followed, "origin", *remotes) if each in remotes), "origin")
@@ -42,7 +42,7 @@ def find_or_fetch_commit(root: str, revision: str) -> str | None:
     depth = 1 + sum(int(count or 1) for count in re.findall(r"[~^](\d*)", steps))
     try:
         start = git.run_for_text(root, "rev-parse", "HEAD") if parts[1] == "HEAD" else start
-        _fetch(root, [f"--depth={depth}"] if is_shallow_clone(root) else [], start)
+        _fetch_from_remote(root, [f"--depth={depth}"] if is_shallow_clone(root) else [], start)
     except GitError:
         return None
     return find_commit(root, f"FETCH_HEAD{steps}")
@@ -56,11 +56,11 @@ def find_or_fetch_merge_base(root: str, other: str) -> str | None:
         for depth in ("--deepen=32", "--deepen=1024", "--unshallow"):
             if git.merge_base(root, commit, "HEAD") or not is_shallow_clone(root):
                 break
-            _fetch(root, [depth], commit, git.run_for_text(root, "rev-parse", "HEAD"))
+            _fetch_from_remote(root, [depth], commit, git.run_for_text(root, "rev-parse", "HEAD"))
     return git.merge_base(root, commit, "HEAD")
 
 
-def _fetch(root: str, flags: list[str], *revisions: str) -> None:
+def _fetch_from_remote(root: str, flags: list[str], *revisions: str) -> None:
     git.run(root, "fetch", "--no-tags", "--no-recurse-submodules", *flags, "--", remote_name(root), *revisions)
 
 

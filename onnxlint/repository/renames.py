@@ -66,7 +66,10 @@ class DeletedModelIndex:
 
     @cached_property
     def _node_and_tensor_hash_index(self) -> tuple[dict[str, PieceSizes], dict[int, list[str]]]:
-        """Two maps: each deleted model to its node and tensor hashes, and each hash to a few models that have it."""
+        """Two maps: from each deleted model to its node and tensor hashes, and from each hash to its models.
+
+        Each hash lists at most `_MAX_MODELS_PER_PIECE` models.
+        """
         pieces: dict[str, PieceSizes] = {}
         owners: dict[int, list[str]] = {}
         for name, content in self.contents.items():
@@ -92,7 +95,10 @@ def _common_suffix_length(name: str, other: str) -> int:
 
 
 def hash_nodes_and_tensors(model: Model) -> PieceSizes:
-    """Hash each node, input, output and tensor of a model, and count the bytes that each hash stands for."""
+    """Hash each node, input, output and tensor of a model, and map each hash to the item's size in bytes.
+
+    The hashes are rough: a node's attributes are ignored, and a large tensor is only sampled.
+    """
     graph, pieces = model.proto.graph, PieceSizes()
     for node in graph.node:
         wiring = (node.op_type, *node.input, *node.output)

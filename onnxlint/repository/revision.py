@@ -25,7 +25,10 @@ class TreeEntry(NamedTuple):
 
 
 class FileDifference(NamedTuple):
-    """How a file differs from a commit: whether it is deleted, and whether the difference is certain."""
+    """How a file differs from a commit: whether it is deleted, and whether its content surely differs.
+
+    It is not sure if git has only seen that the file's date or owner differs from the index's.
+    """
 
     is_deleted: bool = False
     is_certain: bool = True  # or it is only known that the file's date or owner differs from the index's
@@ -99,12 +102,12 @@ class Revision:
 
     @cached_property
     def working_tree_differences(self) -> dict[str, FileDifference]:
-        """The tracked files in which the working tree may differ from the commit."""
+        """The tracked files whose working copy may differ from the commit, each with its `FileDifference`."""
         return self._run_git_diff_index()
 
     @cached_property
     def staged_differences(self) -> dict[str, FileDifference]:
-        """The files in which the index differs from the commit."""
+        """The files whose staged content differs from the commit, each with its `FileDifference`."""
         return self._run_git_diff_index("--cached")
 
     def _run_git_diff_index(self, *flags: str) -> dict[str, FileDifference]:
@@ -125,7 +128,7 @@ class Revision:
 
     @cached_property
     def _assumed_unchanged_files(self) -> set[str]:
-        """The files that git does not look at, as after `update-index --assume-unchanged`."""
+        """The tracked files whose changes git may not report, as after `update-index --assume-unchanged`."""
         listed = git.split_nul_separated(git.run(self.root, "ls-files", "-z", "-v"))
         return {line[2:] for line in listed if not line.startswith("H ")}
 
@@ -142,14 +145,14 @@ class Revision:
         return bool(git.list_files(self.root, "--others", "--ignored", "--exclude-standard", "--", f":(literal){name}"))
 
     @cached_property
-    def committed_dvc_records(self) -> dvc.TrackingRecords:
+    def committed_dvc_records(self) -> dvc.DvcTrackingRecords:
         """What DVC tracked at the commit."""
-        return dvc.TrackingRecords(self.read_file, list(filter(dvc.is_lock_file, self.tree_entries)))
+        return dvc.DvcTrackingRecords(self.read_file, list(filter(dvc.is_lock_file, self.tree_entries)))
 
     @cached_property
-    def current_dvc_records(self) -> dvc.TrackingRecords:
+    def current_dvc_records(self) -> dvc.DvcTrackingRecords:
         """What DVC tracks in the working tree."""
-        return dvc.TrackingRecords.from_working_tree(self.root)
+        return dvc.DvcTrackingRecords.from_working_tree(self.root)
 
     @cached_property
     def lfs_objects_folder(self) -> str:

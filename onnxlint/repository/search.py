@@ -32,7 +32,7 @@ def models_in_folder(folder: str) -> list[str]:
 
 
 def is_outside_env_and_tool_folders(root: str, name: str) -> bool:
-    """Whether a search from `root` would reach a file: it is in no virtual environment, `.git` or the like."""
+    """Whether no folder between `root` and the file is a virtual environment, `.git`, `node_modules` or such."""
     parts = name.split("/")
     return all(_should_search_folder(os.path.join(root, *parts[:end])) for end in range(1, len(parts)))
 
@@ -96,7 +96,7 @@ class ModelFinder:
         return path in self._above_dvc or not self._in_dvc.isdisjoint(dvc.path_and_ancestors(path))
 
 
-def models_in_skipped_paths(skipped: Iterable[str]) -> tuple[list[str], bool]:
+def models_in_git_ignored_paths(skipped: Iterable[str]) -> tuple[list[str], bool]:
     """Return the models in paths that were skipped as git-ignored, and whether the list is complete.
 
     The search is breadth-first, and stops after a fixed number of folder entries.

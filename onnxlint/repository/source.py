@@ -8,7 +8,7 @@ from typing import NamedTuple
 from onnxlint.analysis.facts.rounding import computes_in_16_bits
 from onnxlint.analysis.interface.versions import (
     FormerVariantSource,
-    PreviousVersion,
+    PreviousModelVersion,
     SourceOutputDrift,
     VariantSourceModel,
 )
@@ -48,7 +48,7 @@ def open_source_model(variant: SourceModelInfo, files: ExitStack) -> TypeCheckRe
 
 
 def build_source_model_evidence(
-    variant: SourceModelInfo, typing: TypeCheckResult | None, own: PreviousVersion | None, files: ExitStack
+    variant: SourceModelInfo, typing: TypeCheckResult | None, own: PreviousModelVersion | None, files: ExitStack
 ) -> VariantSourceModel:
     """Bundle what the rules need about the model that a variant was made from, such as its types and history.
 
@@ -57,7 +57,7 @@ def build_source_model_evidence(
     assert variant.source
 
     @cache
-    def source_last_version() -> PreviousVersion | None:
+    def source_last_version() -> PreviousModelVersion | None:
         return _open_source_last_version(variant, typing, files, with_data=True) if typing else None
 
     is_unchanged = own is not None and own.status == "unchanged"
@@ -74,7 +74,7 @@ def build_source_model_evidence(
 
 def _open_source_last_version(
     variant: SourceModelInfo, source: TypeCheckResult, files: ExitStack, *, with_data: bool
-) -> PreviousVersion | None:
+) -> PreviousModelVersion | None:
     """Open the previous version of the model that a variant was made from; None if unavailable or unreadable.
 
     An unreadable one is reported when the source is checked itself.
@@ -90,17 +90,18 @@ def _open_source_last_version(
         return None
 
 
-def find_former_source_model(
+def find_lost_source_model(
     variant: SourceModelInfo,
     model: Model,
     source: TypeCheckResult | None,
     against: PreviousVersionLocation,
-    own: PreviousVersion,
+    own: PreviousModelVersion,
     files: ExitStack,
 ) -> FormerVariantSource | None:
-    """Return the model that this one was made from at the `--against` revision, if that no longer serves.
+    """Return the model that this variant was made from, if it has been lost since the `--against` revision.
 
-    That is so if it has been deleted, or no longer has more bits per weight than this model. Otherwise return None.
+    A source is lost if it has been deleted, or if it no longer has more bits per weight than the variant. Otherwise
+    return None.
     """
     if variant.missing:
         return FormerVariantSource(variant.missing, is_gone=True, is_by_name=False)

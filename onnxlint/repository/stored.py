@@ -79,7 +79,10 @@ StoredContent = GitBlob | ContentOutsideGit
 
 
 def find_content_at_revision(revision: Revision, name: str, links: int = 0) -> StoredContent | None:
-    """Find a file's content at a revision; None if that has no such file. Raises `VersionUnavailableError`."""
+    """Find a file's content at a revision, in git, Git LFS, git-annex or DVC; None if there is no such file.
+
+    Raises `VersionUnavailableError` if the file existed but its content cannot be identified.
+    """
     if (entry := revision.tree_entries.get(name)) is None:
         return _find_in_dvc(revision, name)
     if entry.mode in (FOLDER_MODE, SUBMODULE_MODE):
@@ -101,7 +104,7 @@ def exists_at_revision(revision: Revision, name: str) -> bool:
 
 
 def differs_from_dvc_record(revision: Revision, path: str) -> bool:
-    """Whether DVC tracks a file, and has recorded other content than it has now."""
+    """Whether DVC tracks a file, and the file's current MD5 differs from the one that DVC has recorded."""
     if (project := dvc.project_root(os.path.dirname(path))) is None:
         return False
     with suppress(OSError, dvc.MissingFolderListingError, dvc.AmbiguousStageError), open_byte_source(path) as file:

@@ -12,7 +12,7 @@ from onnxlint.precision.requirements import Change
 
 if TYPE_CHECKING:  # a plain check imports nothing of the runtime
     from onnxlint.analysis.facts.quantized.parameters import QuantParameterReader
-    from onnxlint.analysis.interface.versions import FormerVariantSource, PreviousVersion, VariantSourceModel
+    from onnxlint.analysis.interface.versions import FormerVariantSource, PreviousModelVersion, VariantSourceModel
     from onnxlint.analysis.targets.placement import ModelPlacement
     from onnxlint.evaluate.last_version import OutputDriftResult
     from onnxlint.evaluate.mismatch import StaleVariantEvidence
@@ -96,7 +96,7 @@ class Evidence(NamedTuple):
     """
 
     reference: "ReferenceModel | None" = None  # the model that it was made from
-    previous: "PreviousVersion | None" = None  # its version at `--against`
+    previous: "PreviousModelVersion | None" = None  # its version at `--against`
     was_loaded: bool = False  # whether ONNX Runtime was asked to load it
     refusal: "LoadRefusal | None" = None  # why ONNX Runtime does not load it
     run: "RunCheckResult | None" = None
@@ -135,8 +135,12 @@ class Context:
         The signs are such a converter's Casts, or float32 values that are declared as float16.
         """
         origins = (conflict.origin for conflict in self.typing.conflicts)
-        is_relabelled = any(value.declared == "float16" and self.types.actual(value) == "float32" for value in origins)
-        return is_relabelled or any(map(producers.is_fp16_converter_cast, self.program.nodes_with_op("Cast")))
+        is_relabelled = any(
+            value.declared == "float16" and self.types.actual_type(value) == "float32" for value in origins
+        )
+        return is_relabelled or any(
+            map(producers.is_named_like_fp16_converter_cast, self.program.nodes_with_op("Cast"))
+        )
 
     @cached_property
     def quantization_parameters(self) -> "QuantParameterReader":
@@ -150,7 +154,7 @@ class Context:
         )
 
     def conflicts_of_kind(self, kind: ConflictKind) -> list[TypeConflict]:
-        """The type conflicts of one kind that no other rule has reported."""
+        """Return the type conflicts of one kind that no earlier rule has reported."""
         return [conflict for conflict in self.conflicts if conflict.site.kind == kind]
 
 

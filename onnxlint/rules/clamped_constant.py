@@ -37,7 +37,9 @@ def check(context: Context) -> Iterator[Diagnostic]:
             if not known or known.sources[0].stored_type != "float16":
                 continue
             number = next((number for number in known.numbers if abs(number) in CONVERTER_CLAMP_LIMITS), None)
-            if number is None or (node.op == "Mul" and context.facts.idioms.mask_analysis.makes_mask(node, number)):
+            if number is None or (
+                node.op == "Mul" and context.facts.idiom_finder.mask_analysis.makes_mask(node, number)
+            ):
                 continue
             constant, verb = known.sources[0], "is" if len(known.numbers) == 1 else "holds"
             message = f"the {role} `{constant.name}` {verb} exactly {number:g}, so it was probably clamped"

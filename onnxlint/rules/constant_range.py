@@ -60,19 +60,19 @@ def _check_lossy_constant_casts(context: Context) -> Iterator[Diagnostic]:
             continue
         uses, wide = type_sensitive_uses(cast.output_value), context.types.intended(cast.node.inputs[0]) or ""
         fix = None
-        if uses and all(_can_reader_take_wide_type(constraint_of_use(use), wide) for use in uses):
+        if uses and all(_can_consumer_take_wider_type(constraint_of_use(use), wide) for use in uses):
             summary = f"compute in {wide} until the result is back in range"
             fix = Fix(summary, make_cast_bypass_change(cast.node, uses), unsafe=CHANGES_RESULTS)
         note = f"use a value that fits {cast.target}, or keep this part of the model in {wide}"
         yield Diagnostic(cast.change_description, cast.node.scope, cast.node, cast.constant, fix=fix, notes=(note,))
 
 
-def _can_reader_take_wide_type(reader: TypeConstraint | None, wide: str) -> bool:
+def _can_consumer_take_wider_type(reader: TypeConstraint | None, wide: str) -> bool:
     """Whether an op that reads a Cast's result could take the type `wide` instead, if the Cast were skipped.
 
-    It could if it can compute in that type, or if it has other operands that can be widened too.
+    It could if it can compute in that type, or if further operands share the type, which are assumed to widen too.
     """
-    return reader is not None and ((bool(reader.outputs) and reader.accepts(wide)) or len(reader.uses) > 1)
+    return reader is not None and ((bool(reader.outputs) and reader.accepts_type(wide)) or len(reader.uses) > 1)
 
 
 def _stored_constant_behind_value(context: Context, value: Value) -> tuple[Value, tuple[float, ...]] | None:

@@ -11,7 +11,7 @@ import re
 from collections.abc import Iterator
 from typing import Any
 
-from onnxlint.model.proto import ModelProto, set_text, text
+from onnxlint.model.proto import ModelProto, field_as_str, set_string_field
 from onnxlint.model.walk import all_graphs, subgraphs
 from onnxlint.precision.requirements import Change
 from onnxlint.rules.base import Context, Diagnostic, Fix
@@ -28,7 +28,10 @@ def check(context: Context) -> Iterator[Diagnostic]:
     texts = [words for message in _protos_with_metadata(model) for words in _doc_and_metadata_strings(message)]
     if not (traces := [words for words in texts if _without_traces_and_paths(words) != words]):
         return
-    is_read = any(_without_traces_and_paths(text(entry.value)) != text(entry.value) for entry in model.metadata_props)
+    is_read = any(
+        _without_traces_and_paths(field_as_str(entry.value)) != field_as_str(entry.value)
+        for entry in model.metadata_props
+    )
     size = sum(len(words) - len(_without_traces_and_paths(words)) for words in traces)
     yield Diagnostic(
         f"the file holds {size:,} characters of stack traces or local paths",
@@ -56,17 +59,17 @@ def _protos_with_metadata(model: ModelProto) -> Iterator[Any]:
 
 
 def _doc_and_metadata_strings(message: Any) -> list[str]:
-    return [text(message.doc_string), *(text(entry.value) for entry in message.metadata_props)]
+    return [field_as_str(message.doc_string), *(field_as_str(entry.value) for entry in message.metadata_props)]
 
 
 def _strip_traces_and_paths(model: ModelProto) -> None:
     for message in _protos_with_metadata(model):
-        if (words := _without_traces_and_paths(text(message.doc_string))) != text(message.doc_string):
-            set_text(message, "doc_string", *filter(str.strip, [words]))
+        if (words := _without_traces_and_paths(field_as_str(message.doc_string))) != field_as_str(message.doc_string):
+            set_string_field(message, "doc_string", *filter(str.strip, [words]))
         for index, entry in reversed(list(enumerate(message.metadata_props))):
-            if (words := _without_traces_and_paths(text(entry.value))) == text(entry.value):
+            if (words := _without_traces_and_paths(field_as_str(entry.value))) == field_as_str(entry.value):
                 continue
             if words.strip():
-                set_text(entry, "value", words)
+                set_string_field(entry, "value", words)
             else:
                 del message.metadata_props[index]

@@ -11,8 +11,8 @@ from collections.abc import Iterator
 
 from onnxlint.ir.graph import Node, Program, Value
 from onnxlint.model import external, tensors
-from onnxlint.model.proto import GraphProto, TensorProto, text
-from onnxlint.model.walk import tensors_outside_main_graph
+from onnxlint.model.proto import GraphProto, TensorProto, field_as_str
+from onnxlint.model.walk import function_and_training_tensors
 from onnxlint.rules.base import Context, Diagnostic
 
 
@@ -23,10 +23,10 @@ def check(context: Context) -> Iterator[Diagnostic]:
         file = model.find_data_file(reference.location) if reference else None
         if not reference or not file or (file.is_pointer and context.options.skip_pointers):
             continue
-        name, problem = value.name if value else text(tensor.name), file.problem
+        name, problem = value.name if value else field_as_str(tensor.name), file.problem
         if reference.offset is None or reference.length is None:
             problem = problem or f"is given an offset or length for `{name}` that is no number"
-        elif (end := reference.offset + (reference.length or tensors.byte_size(tensor))) > file.size:
+        elif (end := reference.offset + (reference.length or tensors.declared_byte_size(tensor))) > file.size:
             problem = problem or f"is too short: it has {file.size:,} bytes, and `{name}` ends at {end:,}"
         first_sight = reference.location not in judged
         judged.add(reference.location)
@@ -38,14 +38,14 @@ def check(context: Context) -> Iterator[Diagnostic]:
 
 
 def _external_tensors(program: Program) -> Iterator[tuple[TensorProto, Value | None, Node | None]]:
-    """Each tensor whose data is in another file, with its value and its node if it has them.
+    """Yield (tensor, value, node) for each tensor whose data is in another file; value and node may be None.
 
     Tensors that no node reads are included, since a loader still looks for their files.
     """
     yield from (entry for entry in program.unusual if entry[0].data_location)
     graphs = (scope.proto for scope in program.scopes if isinstance(scope.proto, GraphProto))
     others = [sparse.indices for graph in graphs for sparse in graph.sparse_initializer]
-    others += tensors_outside_main_graph(program.model.proto)
+    others += function_and_training_tensors(program.model.proto)
     if others := [tensor for tensor in others if tensor.data_location == TensorProto.EXTERNAL]:
         seen = {
             tensor.SerializeToString()

@@ -20,7 +20,7 @@ g (float16[8] x) => (float16[8] y) {
 
 from collections.abc import Iterator
 
-from onnxlint.analysis.facts.chains import HalfArithmeticGraph, is_heavy_op
+from onnxlint.analysis.facts.chains import HalfArithmeticGraph, is_heavy_float_op
 from onnxlint.analysis.facts.idioms.idiom import Float32Reason, PatternNeedingFloat32
 from onnxlint.ir.graph import Value
 from onnxlint.model.dtypes import HALVES
@@ -36,15 +36,15 @@ def check(context: Context) -> Iterator[Diagnostic]:
         return
     chains = HalfArithmeticGraph(context.program, context.types)
     by_origin: dict[Value, list[PatternNeedingFloat32]] = {}
-    for idiom in context.facts.idioms.patterns_needing_float32:
-        origin = context.facts.idioms.first_too_narrow_value(idiom)
+    for idiom in context.facts.idiom_finder.patterns_needing_float32:
+        origin = context.facts.idiom_finder.first_too_narrow_value(idiom)
         if origin and idiom.reason is not Float32Reason.INDEX:  # most indices are small
             by_origin.setdefault(origin, []).append(idiom)
     for origin, idioms in by_origin.items():
-        yield _needs_float32_diagnostic(context, chains, origin, idioms)
+        yield _pattern_needs_float32_diagnostic(context, chains, origin, idioms)
 
 
-def _needs_float32_diagnostic(
+def _pattern_needs_float32_diagnostic(
     context: Context, chains: HalfArithmeticGraph, origin: Value, idioms: list[PatternNeedingFloat32]
 ) -> Diagnostic:
     """Build the diagnostic for patterns of ops that need float32, such as the Sin and Cos of a position.
@@ -52,11 +52,11 @@ def _needs_float32_diagnostic(
     `idioms` are those patterns, and `origin` is the first value that is rounded to 16 bits on the way to them.
     """
     reason, output = idioms[0].reason, idioms[0].output
-    what = reason.describe_for_type(context.types.actual(origin) or "")
+    what = reason.describe_for_type(context.types.actual_type(origin) or "")
     wide = chains.nodes_plus_data_movement_between(
         {node for idiom in idioms for node in idiom.nodes if chains.is_half_arithmetic_node(node)}, (), ()
     )
-    nodes = sorted(wide, key=lambda node: context.program.position_by_value[node.outputs[0]])
+    nodes = sorted(wide, key=lambda node: context.program.topological_index_by_value[node.outputs[0]])
     return Diagnostic(
         f"`{origin.name}` is {what}",
         origin.scope,
@@ -65,7 +65,7 @@ def _needs_float32_diagnostic(
         fix=None
         if output
         else Fix(
-            describe_widening_fix(len(nodes), sum(map(is_heavy_op, nodes)), []),
+            describe_widening_fix(len(nodes), sum(map(is_heavy_float_op, nodes)), []),
             widen_to_float32_change(nodes),
             unsafe=None,
         ),

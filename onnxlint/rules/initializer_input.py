@@ -16,7 +16,7 @@ from functools import partial
 
 from onnxlint.ir.graph import Value
 from onnxlint.model import tensors
-from onnxlint.model.proto import ModelProto, text
+from onnxlint.model.proto import ModelProto, field_as_str
 from onnxlint.precision.requirements import Change
 from onnxlint.rules.base import Context, Diagnostic, Fix
 
@@ -49,5 +49,5 @@ def _is_multidimensional_weight(value: Value) -> bool:
 
 def _remove_graph_inputs(names: set[str], model: ModelProto) -> None:
     for index in reversed(range(len(model.graph.input))):
-        if text(model.graph.input[index].name) in names:
+        if field_as_str(model.graph.input[index].name) in names:
             del model.graph.input[index]

@@ -29,8 +29,8 @@ def check(context: Context) -> Iterator[Diagnostic]:
             yield Diagnostic(
                 change.description,
                 context.program.main,
-                subject=_changed_item_name(change),
-                aspect=_describe_change_kind(change),
+                subject=_name_of_changed_interface_item(change),
+                aspect=_change_side_and_outcome_text(change),
                 notes=(f"callers of {previous.description} would break",),
                 change=change.states,
             )
@@ -52,25 +52,25 @@ def _check_against_source_model(
     for change in find_breaking_changes(theirs, own):
         # A renamed input or output goes by the variant's name for it.
         subject = SOURCE_ORIGIN_PREFIX + (
-            change.outcome if change.change_phrase.startswith("is renamed") else _changed_item_name(change)
+            change.outcome if change.change_phrase.startswith("is renamed") else _name_of_changed_interface_item(change)
         )
         # Earlier releases told it as the source's change, which the variant had not followed.
-        aspects = ("output added", *map(_describe_change_kind, find_breaking_changes(own, theirs)))
+        aspects = ("output added", *map(_change_side_and_outcome_text, find_breaking_changes(own, theirs)))
         yield Diagnostic(
             f"it cannot serve the callers of its source: compared with {path}, {change.description}",
             context.program.main,
             subject=subject,
-            aspect=f"from {_describe_change_kind(change)}",
+            aspect=f"from {_change_side_and_outcome_text(change)}",
             notes=("make it from the source again", *_advice_to_add_allow_entry(context, subject)),
             former_keys=[(subject, aspect) for aspect in aspects],
         )
 
 
-def _changed_item_name(change: BreakingChange) -> str:
+def _name_of_changed_interface_item(change: BreakingChange) -> str:
     return change.noun or (f"{change.side}s" if change.name is None else change.name)
 
 
-def _describe_change_kind(change: BreakingChange) -> str:
+def _change_side_and_outcome_text(change: BreakingChange) -> str:
     return f"{change.side} {change.outcome}"
 
 

@@ -23,7 +23,7 @@ from onnxlint.ir.build import normalize_domain
 from onnxlint.ir.constraints import has_bodies_with_matching_arity
 from onnxlint.ir.graph import UNDEFINED, Node, Program, Scope
 from onnxlint.model import tensors
-from onnxlint.model.proto import AttributeProto, text
+from onnxlint.model.proto import AttributeProto, field_as_str
 from onnxlint.ops import imports, signatures, traits
 from onnxlint.ops.signatures import Signature
 from onnxlint.precision.requirements import Change
@@ -42,7 +42,7 @@ def check(context: Context) -> Iterator[Diagnostic]:
             yield Diagnostic(f"the input `{value.name}` has no element type", program.main, origin=value)
     for tensor, stored, node in program.unusual:
         if problem := tensors.describe_length_mismatch(program.model, tensor):
-            name = stored.name if stored else text(tensor.name)
+            name = stored.name if stored else field_as_str(tensor.name)
             scope = stored.scope if stored else node.scope if node else program.main
             yield Diagnostic(f"`{name}` {problem}", scope, node, subject=name, aspect="data")
     gapped = {node for node, _ in program.absent.uses}
@@ -53,10 +53,10 @@ def check(context: Context) -> Iterator[Diagnostic]:
         yield from _check_attributes(scope)
     for node in program.nodes_with_op(*_OPS_WITH_CONTENT_CHECKS):
         if problem := _describe_bad_attribute_value(node):
-            yield _node_diagnostic(node, problem)
+            yield _invalid_node_diagnostic(node, problem)
 
 
-def _node_diagnostic(node: Node, message: str) -> Diagnostic:
+def _invalid_node_diagnostic(node: Node, message: str) -> Diagnostic:
     subject = node.outputs[0].name if node.outputs else None
     return Diagnostic(
         message, node.scope, node, subject=subject, aspect=node.op, blocks_fixes=node.signature is not None
@@ -92,10 +92,10 @@ def _check_operators(scope: Scope, gapped: set[Node], import_fix: Callable[[str]
             message = f"the model has no opset import for `{domain or 'ai.onnx'}`, the domain of {node.op}"
             yield Diagnostic(message, scope, node, fix=import_fix(domain), aspect=f"import {domain}")
         elif node.signature is None or node.signature.deprecated:
-            if problem := _describe_unknown_operator(node, domain):
+            if problem := _describe_unknown_op_or_bad_call(node, domain):
                 yield Diagnostic(problem, scope, node, aspect=node.op)
         elif problem := _describe_arity_error(node, node.signature):
-            yield _node_diagnostic(node, problem)
+            yield _invalid_node_diagnostic(node, problem)
         else:
             sound.add(shape)
 
@@ -115,15 +115,15 @@ def _check_attributes(scope: Scope) -> Iterator[Diagnostic]:
     for node in scope.nodes if faulty else ():
         if (node.signature, forms.get(node.index)) in faulty:
             for name, problem in _attribute_problems(node):
-                yield _node_diagnostic(node, problem)._replace(aspect=f"attribute {name}", blocks_fixes=False)
+                yield _invalid_node_diagnostic(node, problem)._replace(aspect=f"attribute {name}", blocks_fixes=False)
 
 
 def _attribute_problems(node: Node) -> Iterator[tuple[str, str]]:
-    """The name of each attribute that the ONNX checker and ONNX Runtime refuse, and why."""
+    """Yield (attribute name, message) for each unknown, wrongly typed or missing attribute of a node."""
     signature = node.signature
     if signature is None or (known := signature.attributes) is None or signature.domain not in node.scope.opsets:
         return
-    given = {text(attribute.name): attribute.type for attribute in node.proto.attribute}
+    given = {field_as_str(attribute.name): attribute.type for attribute in node.proto.attribute}
     for name, type_ in given.items():
         if name.startswith("__") or (node.op in QDQ_OPS and name in QDQ_ATTRIBUTE_OPSETS and name not in known):
             continue  # the checker leaves the first kind to tools, and `invalid-quantization` repairs the second
@@ -153,8 +153,8 @@ def _missing_opset_import_fix(program: Program, domain: str) -> Fix | None:
     )
 
 
-def _describe_unknown_operator(node: Node, domain: str) -> str | None:
-    op, opset = text(node.proto.op_type), node.scope.opsets[domain]
+def _describe_unknown_op_or_bad_call(node: Node, domain: str) -> str | None:
+    op, opset = field_as_str(node.proto.op_type), node.scope.opsets[domain]
     if node.is_call:
         takes = len(next(iter(node.bodies.values())).inputs)
         return f"{op} takes {takes} inputs, but is given {len(node.inputs)}" if len(node.inputs) > takes else None

@@ -29,7 +29,7 @@ class Problem:
         self.origin = diagnostic.origin.name if diagnostic.origin else diagnostic.subject
         scope = diagnostic.origin.scope if diagnostic.origin else diagnostic.scope
         # It survives edits elsewhere in the model, and baselines store its hash.
-        self.key: ProblemKey = (rule.name, self.origin or "", diagnostic.aspect, *scope.place_in_file_key)
+        self.key: ProblemKey = (rule.name, self.origin or "", diagnostic.aspect, *scope.stable_location_key)
         self.severity: Severity = "error" if diagnostic.conflicts else diagnostic.severity or rule.severity
         self.fixes: list[Fix] = [diagnostic.fix] if diagnostic.fix else []
         self.affected = diagnostic.affected
@@ -70,7 +70,7 @@ class LintResult(NamedTuple):
         return [p for p in self.problems if p.severity == "error" and p.rule not in TARGET_RULES]
 
     def without_run_results(self) -> "LintResult":
-        """A copy without the problems and the evidence that come of running the model."""
+        """Return a copy without the problems and evidence that come from loading or running the model."""
         problems = [problem for problem in self.problems if problem.rule not in RULES_NEEDING_RUNS]
         return self._replace(
             problems=problems,
@@ -96,7 +96,7 @@ class LintResult(NamedTuple):
 def lint(
     model: Model, selected: Collection[str], options: RuleOptions, is_waived: IsWaived, evidence: Evidence | None = None
 ) -> LintResult:
-    """Type-check a model, and apply the rules that do not have to run it.
+    """Type-check a model, and apply the rules that do not need it to be run.
 
     The default rules are applied even if not selected, so that the selection changes neither which rule reports a type
     conflict nor how a repair is verified.

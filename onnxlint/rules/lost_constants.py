@@ -8,7 +8,7 @@ from onnxlint.rules.base import Context, Fix
 
 
 class ConstantRestoreResult(NamedTuple):
-    """Whether a constant is the same in the reference model, and if not, any fix that restores it from there."""
+    """The result of looking up a constant in the reference model: whether it is intact, or a fix to restore it."""
 
     is_original: bool = False  # the source has the very same numbers
     fix: Fix | None = None
@@ -18,7 +18,7 @@ def find_fix_restoring_constant(context: Context, constant: Value) -> ConstantRe
     """Look up a constant in the float32 reference model, for a fix that restores what 16-bit storage has lost."""
     if (reference := context.evidence.reference) is None:
         return ConstantRestoreResult()
-    from onnxlint.analysis.facts.chains import is_heavy_op
+    from onnxlint.analysis.facts.chains import is_heavy_float_op
     from onnxlint.evaluate.explain.remedy import nodes_to_widen_for_constant
 
     if (original := reference.weight_matcher_for(context.typing).original_float32_tensor(constant)) is None:
@@ -28,7 +28,7 @@ def find_fix_restoring_constant(context: Context, constant: Value) -> ConstantRe
         return ConstantRestoreResult(is_original=True)
     nodes = nodes_to_widen_for_constant(context.typing, constant)
     change = widen_to_float32_change(nodes, {constant: tensor})
-    summary = describe_widening_fix(len(nodes), sum(map(is_heavy_op, nodes)), [constant])
+    summary = describe_widening_fix(len(nodes), sum(map(is_heavy_float_op, nodes)), [constant])
     return ConstantRestoreResult(fix=Fix(summary, change, unsafe=None))
 
 

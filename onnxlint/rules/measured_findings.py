@@ -7,7 +7,13 @@ from onnxlint.analysis.facts.quantized.weights import QuantizedWeightReader
 from onnxlint.analysis.facts.rounding import computes_in_16_bits
 from onnxlint.evaluate.judge.verdict import Verdict
 from onnxlint.evaluate.plan.usage import FAR_END
-from onnxlint.evaluate.result import ErrorOrigin, Float32Remedy, Measurement, PrecisionLossKind, converter_block_list
+from onnxlint.evaluate.result import (
+    ErrorOrigin,
+    Float32Remedy,
+    Measurement,
+    PrecisionLossKind,
+    node_names_for_fp16_block_list,
+)
 from onnxlint.ir.graph import Value
 from onnxlint.model.dtypes import SIGNIFICANT_BITS
 from onnxlint.model.sample_names import default_sample_path
@@ -40,7 +46,7 @@ def first_wrong_value_diagnostic(context: Context, origin: ErrorOrigin) -> Diagn
     if origin.siblings:
         notes.append(f"the error is that of all {origin.siblings + 1} places with this pattern")
     if origin is measurement.origins[0]:  # these hold for the whole model
-        notes += _whole_model_notes(context, measurement)
+        notes += _notes_on_whole_measurement(context, measurement)
     effect = "was not run" if origin.damage is PrecisionLossKind.POSITIONS else describe_output_error(origin.effect)
     message = f"{_describe_16_bit_failure(context, origin)}, and {effect}"
     return Diagnostic(
@@ -49,7 +55,7 @@ def first_wrong_value_diagnostic(context: Context, origin: ErrorOrigin) -> Diagn
 
 
 def _describe_16_bit_failure(context: Context, origin: ErrorOrigin) -> str:
-    name, type_, peak = origin.value.name, context.types.actual(origin.value) or "", origin.peak
+    name, type_, peak = origin.value.name, context.types.actual_type(origin.value) or "", origin.peak
     if origin.damage is PrecisionLossKind.POSITIONS:
         harm = f"is a position in {type_}, which skips integers past {2 ** SIGNIFICANT_BITS.get(type_, 0):,}"
         if origin.value.stored_type:
@@ -118,7 +124,7 @@ def _why_no_fix(context: Context, measurement: Measurement, origin: ErrorOrigin)
     if origin.damage is PrecisionLossKind.INPUT:
         return "a fix never changes an input's type; convert again with this input kept in float32"
     if origin.unfit_output and request and not request.retype_outputs:
-        name, type_ = origin.unfit_output.name, context.types.actual(origin.unfit_output)
+        name, type_ = origin.unfit_output.name, context.types.actual_type(origin.unfit_output)
         return f"the output `{name}` is {type_} and cannot hold its values; --retype-outputs lets it become float32"
     if measurement.interruption:
         return f"the search for one was cut short, as {measurement.interruption}"
@@ -137,11 +143,11 @@ def _compute_in_float32_fix(remedy: Float32Remedy, origin: ErrorOrigin) -> Fix:
     return Fix(summary, change, unsafe=None)
 
 
-def _whole_model_notes(context: Context, measurement: Measurement) -> list[str]:
+def _notes_on_whole_measurement(context: Context, measurement: Measurement) -> list[str]:
     notes = ["ONNX Runtime on the CPU computes 16-bit floats in float32, so a test there may well pass"]
     if measurement.is_generated:
         notes.append(f"the inputs were generated; for real ones, {how_to_add_samples(context)}")
-    if names := converter_block_list(measurement.remedy.nodes, context.types) if measurement.remedy else []:
+    if names := node_names_for_fp16_block_list(measurement.remedy.nodes, context.types) if measurement.remedy else []:
         elsewhere = f"the {len(names):,} names under `measured.block_list` in the JSON report"
         listed = ", ".join(names) if len(names) <= _MAX_BLOCK_LIST_NAMES else elsewhere
         notes.append(f"to convert again instead, give ONNX Runtime's `OnnxModel` as `node_block_list`: {listed}")
@@ -169,7 +175,7 @@ def unknown_cause_diagnostic(context: Context, measurement: Measurement) -> Diag
 
 
 def run_failure_advice(failure: RunFailure) -> str | None:
-    """Return advice for a failed run of the model: to use `--custom-ops` if an op is unknown, and else None."""
+    """Return the advice to use `--custom-ops` if a run failed on an unknown op; otherwise None."""
     return CUSTOM_OPS_ADVICE if failure.cause is FailureCause.UNKNOWN_OP else None
 
 

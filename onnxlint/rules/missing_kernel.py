@@ -41,7 +41,10 @@ _ERROR_PREFIX_PATTERN = (
 
 
 def _should_report_cpu_kernel(context: Context) -> bool:
-    """Whether to report a missing CPU kernel: the model is meant for the CPU, and `--target` has not done so."""
+    """Whether to report a missing CPU kernel: the model is meant for the CPU, and no target rule reports it.
+
+    `--target ort-cpu` reports it already if it finds nodes that the CPU refuses.
+    """
     is_reported = any(each.target.name == "ort-cpu" and each.troubles.refused for each in context.placements)
     return context.options.needs_cpu_kernels and not is_reported
 

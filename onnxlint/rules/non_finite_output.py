@@ -35,8 +35,8 @@ def check(context: Context) -> Iterator[Diagnostic]:
 
 
 def _zero_or_nonfinite_constant_notes(context: Context) -> Iterator[str]:
-    from onnxlint.evaluate.twin import describe_suspect_constant
+    from onnxlint.evaluate.twin import describe_constant_behind_non_finite
 
     assert context.evidence.run and context.evidence.run.nan
-    if words := describe_suspect_constant(context.typing, context.evidence.run.nan.origin):
+    if words := describe_constant_behind_non_finite(context.typing, context.evidence.run.nan.origin):
         yield words

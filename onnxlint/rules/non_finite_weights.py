@@ -39,7 +39,7 @@ def check(context: Context) -> Iterator[Diagnostic]:
         if (key := tensor.SerializeToString()) not in counted:
             counted[key] = count_non_finite(context.program.model, tensor)
         if counted[key].total_non_finite and (
-            reader := _first_node_spoilt_by_weight(context, weight, tensor, counted[key])
+            reader := _first_node_corrupted_by_weight(context, weight, tensor, counted[key])
         ):
             diagnostic, fix = (
                 _non_finite_weight_diagnostic(weight, tensor, counted[key], reader),
@@ -61,7 +61,7 @@ def _float_weights_to_scan(program: Program, scales: set[Value | None]) -> Itera
             yield tensor, weight
 
 
-def _first_node_spoilt_by_weight(
+def _first_node_corrupted_by_weight(
     context: Context, weight: Value, tensor: TensorProto, found: NonFiniteCounts
 ) -> Node | None:
     """Return the first node whose result the weight's NaNs or infinities corrupt.

@@ -27,7 +27,7 @@ def check(context: Context) -> Iterator[Diagnostic]:
 
 
 def _version_increases(old: ModelInterface, new: ModelInterface) -> Iterator[tuple[str, int | None, int, str]]:
-    """Each new domain, raised opset or raised IR version: its name, its old and new version, and a message."""
+    """Yield (name, old version, new version, message) for each new domain, raised opset or raised IR version."""
     for domain, version in new.opsets.items():
         if domain not in old.opsets and domain != STANDARD:
             yield domain, None, version, f"the model now needs the domain `{domain}`, at version {version}"

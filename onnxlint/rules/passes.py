@@ -39,20 +39,20 @@ class RulePass(NamedTuple):
 def _try_loading_in_runtime(result: LintResult) -> Evidence:
     from onnxlint.runtime import checks
 
-    return result.evidence._replace(was_loaded=True, refusal=checks.try_loading_without_weights(result.model))
+    return result.evidence._replace(was_loaded=True, refusal=checks.why_load_fails_with_stub_weights(result.model))
 
 
 def _try_loading_by_running_model(result: LintResult) -> Evidence:
-    """Find out whether ONNX Runtime loads the model by running it, which saves a separate load.
+    """Find out whether ONNX Runtime can load the model from a test run, which saves a separate load.
 
-    Returns the updated evidence. If the run did not use the file unmodified, the model is loaded separately after all;
-    if that fails, the run's results are discarded.
+    Returns the updated evidence. If the run did not use the file unmodified, the model is loaded separately after all.
+    If that load fails, the run's results are discarded.
     """
     if result.evidence.run:  # which may be the run of a repair's original
         return _try_loading_in_runtime(result)
     evidence = result.evidence
     with suppress(MeasurementInputError):  # the pass of the `run` check raises it again, if the model loads
-        evidence = _measure_and_test_run_model(result)
+        evidence = _run_model_to_find_failures(result)
     if (evidence.run and evidence.run.declarations.was_shipped) or not (
         refused := _try_loading_in_runtime(result)
     ).refusal:
@@ -70,13 +70,13 @@ def _measure_model_if_needed(result: LintResult) -> Evidence:
         return result.evidence
     from onnxlint.runtime import checks
 
-    checks.start_worker_early(with_checker=False)  # while this process imports NumPy
+    checks.start_workers_early(with_checker=False)  # while this process imports NumPy
     from onnxlint.rules.measuring import measure_model
 
     return result.evidence._replace(measurement=measure_model(typing, request, reference, result.options.targets))
 
 
-def _measure_and_test_run_model(result: LintResult) -> Evidence:
+def _run_model_to_find_failures(result: LintResult) -> Evidence:
     """Run the model to look for failures, NaNs and wrong shapes, and return the evidence with the result.
 
     If its accuracy is to be measured too, that is done first, since this check can reuse that run.
@@ -86,7 +86,7 @@ def _measure_and_test_run_model(result: LintResult) -> Evidence:
         return evidence
     from onnxlint.runtime import checks
 
-    checks.start_worker_early(with_checker=False)
+    checks.start_workers_early(with_checker=False)
     from onnxlint.evaluate.policies import is_quantized_without_16_bit_math
     from onnxlint.evaluate.reference import ReferenceModel
     from onnxlint.evaluate.running.check import check_model_runs
@@ -111,7 +111,7 @@ def _run_on_execution_provider(result: LintResult) -> Evidence:
     return result.evidence._replace(provider=run_on_provider(result.typing, request, result.evidence.reference))
 
 
-def _measure_and_check_if_outdated(result: LintResult) -> Evidence:
+def _measure_and_check_variant_staleness(result: LintResult) -> Evidence:
     evidence, request = _measure_model_if_needed(result), result.options.measure
     if evidence.source is None or request is None:
         return evidence
@@ -152,11 +152,11 @@ _LATER_PASSES = (
     RulePass(frozenset({"quantization-scale"}), Precondition.RIGHT_TYPES),
     RulePass(TARGET_RULES, Precondition.RIGHT_TYPES),
     RulePass(RUNTIME_RULES, Precondition.NO_KNOWN_ERROR, _try_loading_in_runtime),
-    RulePass(RUN_RULES, Precondition.NO_REPORTED_ERROR, _measure_and_test_run_model),
+    RulePass(RUN_RULES, Precondition.NO_REPORTED_ERROR, _run_model_to_find_failures),
     RulePass(
         MEASURED_RULES - RUN_RULES - _PROVIDER_RULES,
         Precondition.NO_REPORTED_ERROR,
-        _measure_and_check_if_outdated,
+        _measure_and_check_variant_staleness,
         verifies_own_fixes=True,
     ),
     RulePass(_PROVIDER_RULES, Precondition.NO_REPORTED_ERROR, _run_on_execution_provider, verifies_own_fixes=True),
@@ -180,11 +180,11 @@ class ModelChecker(NamedTuple):
     writes_baseline: bool = False  # which has to record what a run with it will find
 
     def lint_and_run(self, model: Model) -> LintResult:
-        """Apply all selected rules to a model, and run it for those that need a run."""
+        """Apply all selected rules to a model, running the model if any of them needs that."""
         if self._is_run_check_selected:
             from onnxlint.runtime import checks
 
-            checks.start_worker_early(with_checker=False)  # while the weights are read
+            checks.start_workers_early(with_checker=False)  # while the weights are read
         return self.run_model_and_add_problems(self.lint_without_running(model))
 
     @property
@@ -204,7 +204,7 @@ class ModelChecker(NamedTuple):
         result = result._replace(options=self.options, evidence=evidence)
         for each in PASSES:
             selected = each.rules & self.rules
-            if each.run and (selected or each.is_always_run) and self.can_begin_pass(each, result):
+            if each.run and (selected or each.is_always_run) and self.meets_precondition_of_pass(each, result):
                 run = (
                     _try_loading_by_running_model
                     if each.run is _try_loading_in_runtime and self._is_run_check_selected
@@ -213,7 +213,7 @@ class ModelChecker(NamedTuple):
                 result = apply_rules(result._replace(evidence=run(result)), selected, self.is_waived)
         return result
 
-    def can_begin_pass(self, pass_: RulePass, result: LintResult) -> bool:
+    def meets_precondition_of_pass(self, pass_: RulePass, result: LintResult) -> bool:
         """Whether the model meets the precondition of a group of rules. Errors from those same rules are ignored."""
         errors = [problem for problem in result.errors if problem.rule not in pass_.rules]
         match pass_.needs:

@@ -10,7 +10,7 @@ If it is as wrong there in float32, the provider is at fault.
 from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
-from onnxlint.analysis.facts.chains import HalfArithmeticGraph, is_heavy_op
+from onnxlint.analysis.facts.chains import HalfArithmeticGraph, is_heavy_float_op
 from onnxlint.ir.flow import pass_through_inputs, reachable_from
 from onnxlint.ir.graph import Node, Value
 from onnxlint.precision.requirements import widen_to_float32_change
@@ -42,11 +42,11 @@ def _wrong_outputs_diagnostic(context: Context, run: "ProviderRunResult") -> Dia
 
     node = run.origin.node if run.origin else None
     emulated = f", where the emulated error is {context.measurement.error:.2g}" if context.measurement else ""
-    nodes = [] if run.is_wrong_in_float32 or run.origin is None else _nodes_to_widen(context, run.origin)
+    nodes = [] if run.is_wrong_in_float32 or run.origin is None else _nodes_to_compute_in_float32(context, run.origin)
     no_fix = "no 16-bit node was found to be the cause"
     if run.is_wrong_in_float32:
         no_fix = "it is as wrong there in float32, so the provider is at fault; report that, or use another"
-    summary = describe_widening_fix(len(nodes), sum(map(is_heavy_op, nodes)), [])
+    summary = describe_widening_fix(len(nodes), sum(map(is_heavy_float_op, nodes)), [])
     return Diagnostic(
         f"on {run.provider}, {describe_output_error(run.verdict)}{emulated}"
         + (f"; that begins at {node.op} `{node.display_name}`" if node else ""),
@@ -59,7 +59,7 @@ def _wrong_outputs_diagnostic(context: Context, run: "ProviderRunResult") -> Dia
     )
 
 
-def _nodes_to_widen(context: Context, origin: Value) -> list[Node]:
+def _nodes_to_compute_in_float32(context: Context, origin: Value) -> list[Node]:
     """Return the nodes to compute in float32, to mend an error that begins at the value `origin`.
 
     It starts from the nearest 16-bit node at or before `origin`, and adds all 16-bit nodes with the same op. For a
@@ -80,5 +80,5 @@ def _nodes_to_widen(context: Context, origin: Value) -> list[Node]:
         for other in chains.nodes
         if node
         and other.op == node.op
-        and (not is_heavy_op(node) or other in chains.same_role_nodes_in_all_layers(node))
+        and (not is_heavy_float_op(node) or other in chains.same_role_nodes_in_all_layers(node))
     )

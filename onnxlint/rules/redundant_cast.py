@@ -19,7 +19,7 @@ from collections.abc import Iterator
 
 from onnxlint.ir.constraints import cast_source
 from onnxlint.ir.graph import Value
-from onnxlint.model.dtypes import FLOATS, INTS, holds
+from onnxlint.model.dtypes import FLOATS, INTS, holds_all_values_of
 from onnxlint.ops import traits
 from onnxlint.rules.base import Context, Diagnostic, Fix, make_cast_bypass_change
 
@@ -36,7 +36,7 @@ def check(context: Context) -> Iterator[Diagnostic]:
             fix = Fix("remove the Cast", make_cast_bypass_change(node, result.uses), unsafe=None)
             yield Diagnostic(f"`{source.name}` is already {end}", node.scope, node, result, fix=fix)
         elif source.node and (start := cast_source(source)) and context.types.intended(start) == end:
-            lossless = holds(between, end)
+            lossless = holds_all_values_of(between, end)
             if lossless or between in FLOATS or {between, end} <= INTS:
                 unsafe = None if lossless else f"values no longer round or overflow in {between}"
                 fix = Fix("remove both Casts", make_cast_bypass_change(source.node, result.uses), unsafe=unsafe)

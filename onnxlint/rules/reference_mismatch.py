@@ -38,7 +38,7 @@ def check(context: Context) -> Iterator[Diagnostic]:
     diagnostic = Diagnostic("", context.program.main, no_fix=_how_to_rebuild_from_source(context))
     if measurement and mismatch:
         diagnostic = diagnostic._replace(
-            message=_describe_mismatch(mismatch),
+            message=_describe_reference_mismatch(mismatch),
             subject=measurement.verdict.output,
             error=min(mismatch.gap.error, _LARGEST_ERROR),
         )
@@ -57,7 +57,7 @@ def check(context: Context) -> Iterator[Diagnostic]:
         yield diagnostic
 
 
-def _describe_mismatch(mismatch: "ReferenceMismatch") -> str:
+def _describe_reference_mismatch(mismatch: "ReferenceMismatch") -> str:
     from onnxlint.rules.measured_findings import describe_output_error
 
     message = _OTHER_WEIGHTS
@@ -91,7 +91,7 @@ def _how_to_rebuild_from_source(context: Context) -> str:
         return f"make it from {source.path} again"
     half = "bfloat16" if "bfloat16" in context.types.table.values() else "float16"
     has_half_ports = any(
-        context.types.actual(value) in HALVES
+        context.types.actual_type(value) in HALVES
         for value in (*program.main.inputs, *program.main.exit.inputs)
         if not value.stored_type
     )

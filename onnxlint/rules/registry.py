@@ -54,7 +54,7 @@ class Rule(NamedTuple):
         return import_module(f"onnxlint.rules.{self.name.replace('-', '_')}")
 
 
-def _rule(
+def _make_name_and_rule_pair(
     name: str, severity: Severity, enabled: str, applies: RulePredicate = lambda context: True
 ) -> tuple[str, Rule]:
     return name, Rule(name, severity, enabled, applies)
@@ -68,7 +68,7 @@ def _is_quantized(context: Context) -> bool:
     return is_quantized(context.program)
 
 
-def _predicate_for_stored_type(type_: str) -> RulePredicate:
+def _make_has_stored_type_predicate(type_: str) -> RulePredicate:
     return lambda context: type_ in context.program.stored_tensor_types
 
 
@@ -79,48 +79,48 @@ def _rules_enabled_when(way: str) -> frozenset[str]:
 # In order of precedence: the first rule that fits a conflict reports it. A new rule starts as OPT_IN.
 RULES = dict(
     [
-        _rule("folded-float64", "error", DEFAULT, _predicate_for_stored_type("float64")),
-        _rule("scalar-upcast", "warning", DEFAULT),
-        _rule("branch-mismatch", "error", DEFAULT, _has_type_conflicts),
-        _rule("unsupported-type", "error", DEFAULT, _has_type_conflicts),
-        _rule("stale-annotation", "error", DEFAULT, _has_type_conflicts),
-        _rule("mixed-float", "error", DEFAULT, _has_type_conflicts),
-        _rule("mixed-types", "error", DEFAULT, _has_type_conflicts),
-        _rule("narrowed-comparison", "warning", DEFAULT),
-        _rule("constant-range", "warning", DEFAULT),
-        _rule("clamped-constant", "warning", DEFAULT, _predicate_for_stored_type("float16")),
-        _rule("invalid-graph", "error", DEFAULT),
-        _rule("external-data", "error", DEFAULT),
-        _rule("invalid-quantization", "error", DEFAULT, _is_quantized),
-        _rule("quantization-scale", "warning", DEFAULT, _is_quantized),
-        _rule("target-unsupported", "error", TARGET),
-        _rule("target-fallback", "warning", TARGET),
-        _rule("missing-kernel", "error", RUNTIME),
-        _rule("unexpected-precision", "warning", EXPECT),
-        _rule("non-finite-weights", "warning", OPT_IN),
-        _rule("run-failure", "error", MEASURE),
-        _rule("baked-size", "warning", MEASURE),
-        _rule("stale-shape", "warning", MEASURE),
-        _rule("non-finite-output", "warning", MEASURE),
-        _rule("float16-overflow", "warning", MEASURE),
-        _rule("precision-loss", "warning", MEASURE),
-        _rule("quantization-loss", "warning", MEASURE),
-        _rule("reference-mismatch", "warning", MEASURE),
-        _rule("provider-mismatch", "warning", MEASURE),
-        _rule("not-measured", "warning", MEASURE),
-        _rule("interface-changed", "warning", AGAINST),
-        _rule("opset-raised", "warning", AGAINST),
-        _rule("orphaned-variant", "warning", AGAINST),
-        _rule("outputs-changed", "warning", DRIFT),
-        _rule("float16-hazard", "warning", OPT_IN),
-        _rule("int8-saturation", "warning", OPT_IN),
-        _rule("redundant-cast", "warning", OPT_IN),
-        _rule("float64-compute", "warning", OPT_IN),
-        _rule("unsorted-nodes", "warning", OPT_IN),
-        _rule("training-mode", "warning", OPT_IN),
-        _rule("initializer-input", "warning", OPT_IN),
-        _rule("unused-weights", "warning", OPT_IN),
-        _rule("export-traces", "warning", OPT_IN),
+        _make_name_and_rule_pair("folded-float64", "error", DEFAULT, _make_has_stored_type_predicate("float64")),
+        _make_name_and_rule_pair("scalar-upcast", "warning", DEFAULT),
+        _make_name_and_rule_pair("branch-mismatch", "error", DEFAULT, _has_type_conflicts),
+        _make_name_and_rule_pair("unsupported-type", "error", DEFAULT, _has_type_conflicts),
+        _make_name_and_rule_pair("stale-annotation", "error", DEFAULT, _has_type_conflicts),
+        _make_name_and_rule_pair("mixed-float", "error", DEFAULT, _has_type_conflicts),
+        _make_name_and_rule_pair("mixed-types", "error", DEFAULT, _has_type_conflicts),
+        _make_name_and_rule_pair("narrowed-comparison", "warning", DEFAULT),
+        _make_name_and_rule_pair("constant-range", "warning", DEFAULT),
+        _make_name_and_rule_pair("clamped-constant", "warning", DEFAULT, _make_has_stored_type_predicate("float16")),
+        _make_name_and_rule_pair("invalid-graph", "error", DEFAULT),
+        _make_name_and_rule_pair("external-data", "error", DEFAULT),
+        _make_name_and_rule_pair("invalid-quantization", "error", DEFAULT, _is_quantized),
+        _make_name_and_rule_pair("quantization-scale", "warning", DEFAULT, _is_quantized),
+        _make_name_and_rule_pair("target-unsupported", "error", TARGET),
+        _make_name_and_rule_pair("target-fallback", "warning", TARGET),
+        _make_name_and_rule_pair("missing-kernel", "error", RUNTIME),
+        _make_name_and_rule_pair("unexpected-precision", "warning", EXPECT),
+        _make_name_and_rule_pair("non-finite-weights", "warning", OPT_IN),
+        _make_name_and_rule_pair("run-failure", "error", MEASURE),
+        _make_name_and_rule_pair("baked-size", "warning", MEASURE),
+        _make_name_and_rule_pair("stale-shape", "warning", MEASURE),
+        _make_name_and_rule_pair("non-finite-output", "warning", MEASURE),
+        _make_name_and_rule_pair("float16-overflow", "warning", MEASURE),
+        _make_name_and_rule_pair("precision-loss", "warning", MEASURE),
+        _make_name_and_rule_pair("quantization-loss", "warning", MEASURE),
+        _make_name_and_rule_pair("reference-mismatch", "warning", MEASURE),
+        _make_name_and_rule_pair("provider-mismatch", "warning", MEASURE),
+        _make_name_and_rule_pair("not-measured", "warning", MEASURE),
+        _make_name_and_rule_pair("interface-changed", "warning", AGAINST),
+        _make_name_and_rule_pair("opset-raised", "warning", AGAINST),
+        _make_name_and_rule_pair("orphaned-variant", "warning", AGAINST),
+        _make_name_and_rule_pair("outputs-changed", "warning", DRIFT),
+        _make_name_and_rule_pair("float16-hazard", "warning", OPT_IN),
+        _make_name_and_rule_pair("int8-saturation", "warning", OPT_IN),
+        _make_name_and_rule_pair("redundant-cast", "warning", OPT_IN),
+        _make_name_and_rule_pair("float64-compute", "warning", OPT_IN),
+        _make_name_and_rule_pair("unsorted-nodes", "warning", OPT_IN),
+        _make_name_and_rule_pair("training-mode", "warning", OPT_IN),
+        _make_name_and_rule_pair("initializer-input", "warning", OPT_IN),
+        _make_name_and_rule_pair("unused-weights", "warning", OPT_IN),
+        _make_name_and_rule_pair("export-traces", "warning", OPT_IN),
     ]
 )
 DEFAULT_RULES, RUNTIME_RULES, MEASURED_RULES = (

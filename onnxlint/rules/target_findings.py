@@ -8,7 +8,7 @@ from onnxlint.analysis.targets.decisions import NodePlacement, NonNativeCause, P
 from onnxlint.analysis.targets.groups import ProblemNodeGroup, group_problem_nodes, nodes_awaiting_type_repair
 from onnxlint.analysis.targets.placement import ModelPlacement
 from onnxlint.ir.graph import Node, Value
-from onnxlint.model.dtypes import ALL_FLOATS, holds, innermost_type
+from onnxlint.model.dtypes import ALL_FLOATS, holds_all_values_of, innermost_type
 from onnxlint.ops import traits
 from onnxlint.precision.moves import RetypingObstacle, best_retyping_plan
 from onnxlint.precision.numbers import TypeChangeSafety
@@ -47,7 +47,7 @@ def target_diagnostics(context: Context, *, refusals: bool) -> Iterator[Diagnost
             )
         for value, decision in placement.interface.items():
             if decision.where.is_problem and decision.where.is_refusal == refusals:
-                yield _input_output_diagnostic(placement, value, decision)
+                yield _unsupported_io_type_diagnostic(placement, value, decision)
 
 
 def _key_for_grouping_by_cause(group: ProblemNodeGroup) -> object:
@@ -80,11 +80,11 @@ def _unsupported_nodes_diagnostic(context: Context, group: ProblemNodeGroup, num
         notes=tuple(_unsupported_nodes_notes(group)),
         affected=len(group.nodes) + len(group.followers) - 1,
         aspect=f"{group.placement.target.name} {first.op}",
-        cost=sum(_node_importance_score(group.placement, node) for node in (*group.nodes, *group.followers)),
+        cost=sum(_cost_of_unsupported_node(group.placement, node) for node in (*group.nodes, *group.followers)),
     )
 
 
-def _input_output_diagnostic(placement: ModelPlacement, value: Value, decision: PlacementDecision) -> Diagnostic:
+def _unsupported_io_type_diagnostic(placement: ModelPlacement, value: Value, decision: PlacementDecision) -> Diagnostic:
     port, (culprit,) = "input" if value.is_model_input else "output", decision.culprits
     does = f"{_target_name_and_version(placement)} {_PHRASES[decision.where]}"
     instead = (
@@ -120,7 +120,10 @@ def _describe_how_target_treats_nodes(group: ProblemNodeGroup, nodes: list[Node]
 
 
 def _describe_unsupported_type(group: ProblemNodeGroup, nodes: list[Node]) -> str:
-    """Name the type that the target lacks: "in float16", or "with int64 `indices`" if only that input has it."""
+    """Return a phrase for the type that the target does not support, such as "in float16".
+
+    If only a secondary input has that type, the phrase names the input, as in "with int64 `indices`".
+    """
     culprit, signature = group.representative_decision.culprits[0], group.worst[0].signature
     if signature and len(_op_counts(nodes)) == 1:
         of_data = {parameter.variable for parameter in (*signature.inputs[:1], *signature.outputs)}
@@ -160,7 +163,7 @@ def _alternative_types_note(old: str, alternatives: Iterable[str]) -> str:
     """
     alike = [new for new in alternatives if (innermost_type(new) in ALL_FLOATS) == (innermost_type(old) in ALL_FLOATS)]
     numbers = [new for new in alike if innermost_type(new) not in ("bool", "string")]
-    holders = [new for new in numbers if holds(innermost_type(new), innermost_type(old))]
+    holders = [new for new in numbers if holds_all_values_of(innermost_type(new), innermost_type(old))]
     return f"{_join_names(holders or numbers or alternatives, _MAX_LISTED, 'or')} would work"
 
 
@@ -185,7 +188,7 @@ def _advice_for_refused_op(group: ProblemNodeGroup) -> str | None:
     return group.placement.target.advice_for_refused_op(instance) if instance else None
 
 
-def _node_importance_score(placement: ModelPlacement, node: Node) -> int:
+def _cost_of_unsupported_node(placement: ModelPlacement, node: Node) -> int:
     if placement.decision_for_node(node).where.is_refusal:
         return _REFUSED_COST
     if node.op in traits.HEAVY:

@@ -17,7 +17,7 @@ from collections.abc import Iterator
 from functools import partial
 
 from onnxlint.ir.graph import Node, Use
-from onnxlint.model.proto import ModelProto, TensorProto, text
+from onnxlint.model.proto import ModelProto, TensorProto, field_as_str
 from onnxlint.model.walk import all_graphs
 from onnxlint.precision.requirements import Change
 from onnxlint.rules.base import CHANGES_RESULTS, Context, Diagnostic, Fix
@@ -67,7 +67,7 @@ def _training_mode_diagnostic(node: Node, effect: str, change: Change | None) ->
 
 def _set_batch_norm_to_inference(output: str, model: ModelProto) -> None:
     for node in (node for graph in all_graphs(model.graph) for node in graph.node):
-        if node.op_type == "BatchNormalization" and node.output and text(node.output[0]) == output:
+        if node.op_type == "BatchNormalization" and node.output and field_as_str(node.output[0]) == output:
             del node.output[1:]
             for attribute in node.attribute:
                 if attribute.name == "training_mode":

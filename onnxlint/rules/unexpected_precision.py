@@ -43,7 +43,9 @@ def check(context: Context) -> Iterator[Diagnostic]:
     if expected not in FLOATS:
         yield from _check_weight_storage_types(context, precision, expected)
         return
-    wide = [node for node in precision.layers_wider_than(expected) if not is_marked_as_widened_on_purpose(node)]
+    wide = [
+        node for node in precision.float_layers_not_fitting_in(expected) if not is_marked_as_widened_on_purpose(node)
+    ]
     if not wide and expected in HALVES:
         yield from _check_16_bit_became_quantized(context, precision, expected)
     in_floats = sum(type_ in FLOATS for type_ in precision.layers.values())
@@ -55,13 +57,15 @@ def check(context: Context) -> Iterator[Diagnostic]:
         yield Diagnostic(message, context.program.main, no_fix=no_fix)
         return
     for region in precision.group_layers_by_type_origin(
-        [node for node in wide if not context.facts.idioms.needs_float32(node)]
+        [node for node in wide if not context.facts.idiom_finder.needs_float32(node)]
     ):
         yield _too_wide_layers_diagnostic(context, precision, region, expected)
 
 
 def _check_weight_storage_types(context: Context, precision: LayerPrecisions, expected: str) -> Iterator[Diagnostic]:
-    """Report a model if over half its layers' weights have more bits than the expected integer type.
+    """Report a model if over half of its heavy ops' weights have more bits than the expected integer type.
+
+    Heavy ops are MatMul, Conv and the like.
 
     A smaller share passes, since quantisation tools leave some layers in float on purpose.
     """
@@ -114,12 +118,12 @@ def _too_wide_layers_diagnostic(
         origin,
         fix=fix,
         no_fix=no_fix,
-        notes=tuple(_cast_reason_notes(origin)),
+        notes=tuple(_notes_on_weight_that_forced_cast(origin)),
         cost=len(region.layers),
     )
 
 
-def _cast_reason_notes(origin: Value) -> Iterator[str]:
+def _notes_on_weight_that_forced_cast(origin: Value) -> Iterator[str]:
     readers = (reader for use in origin.uses if cast_source(origin) and (reader := constraint_of_use(use)))
     stored = (value for reader in readers for value in reader.operands if value.stored_type)
     if weights := next(stored, None):
@@ -137,20 +141,23 @@ def _narrowing_fix_or_why_not(
 
     def can_narrow(constraint: TypeConstraint) -> bool:
         values = (*constraint.operands, *constraint.outputs)
-        is_legal = constraint.is_safe_to_retype and constraint.accepts(expected)
+        is_legal = constraint.retyping_spares_other_outputs and constraint.accepts_type(expected)
         return is_legal and not any(map(narrowing.is_provably_out_of_range, values))
 
     layers = [
-        c for node in region.layers for c in node_constraints(node) if _constraint_type(context, c) == region.type
+        c
+        for node in region.layers
+        for c in node_constraints(node)
+        if _intended_type_of_constraint(context, c) == region.type
     ]
     if stuck := next((constraint for constraint in layers if not can_narrow(constraint)), None):
-        if stuck.accepts(expected):
+        if stuck.accepts_type(expected):
             return None, f"the values at {stuck.node.display_name} do not fit {expected}"
         return None, f"{stuck.op} does not take {expected} at this opset"
     retypes: dict[Value | TypeConstraint, str] = dict.fromkeys(layers, expected)
     stays_wide = _make_overflow_risk_predicate(context.facts)
-    for light in _downstream_non_layer_constraints(precision, region.origin):
-        is_kept = context.facts.idioms.needs_float32(light.node) or any(map(stays_wide, light.outputs))
+    for light in _downstream_light_op_constraints(precision, region.origin):
+        is_kept = context.facts.idiom_finder.needs_float32(light.node) or any(map(stays_wide, light.outputs))
         if can_narrow(light) and not is_kept:
             retypes[light] = expected
     summary = f"compute in {expected} from `{region.origin.name}` on"
@@ -161,11 +168,11 @@ def _narrowing_fix_or_why_not(
     ), None
 
 
-def _constraint_type(context: Context, constraint: TypeConstraint) -> str | None:
+def _intended_type_of_constraint(context: Context, constraint: TypeConstraint) -> str | None:
     return context.types.intended(constraint.operands[0])
 
 
-def _downstream_non_layer_constraints(precision: LayerPrecisions, origin: Value) -> Iterator[TypeConstraint]:
+def _downstream_light_op_constraints(precision: LayerPrecisions, origin: Value) -> Iterator[TypeConstraint]:
     """Yield the type constraints of the ops that inherit their type from `origin`, such as Add or Relu.
 
     The layers' main ops, such as MatMul and Conv, are left out.

@@ -73,7 +73,7 @@ def _unpack_to_8_bit_fix(context: Context, site: ConflictSite, allowed: list[str
     if site.found not in PACKED_RANGES or byte not in allowed or constraint is None or constraint.outputs:
         return None
     if not all(
-        context.types.actual(v) == site.found and context.quantization_parameters.is_constant_safe_for_rewrites(v)
+        context.types.actual_type(v) == site.found and context.quantization_parameters.is_constant_safe_for_rewrites(v)
         for v in constraint.operands
     ):
         return None
@@ -91,6 +91,6 @@ def _first_opset_accepting_type(site: ConflictSite) -> int | None:
         return None
     for signature in signatures.standard_op_signatures(current.domain, current.op):
         parameter = _signature_parameter_at(site, node, signature)
-        if signature.since > current.since and parameter and signature.accepts(parameter, site.found):
+        if signature.since > current.since and parameter and signature.parameter_accepts_type(parameter, site.found):
             return signature.since
     return None

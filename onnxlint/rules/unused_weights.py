@@ -42,7 +42,7 @@ def _find_duplicate_weights(model: Model, weights: list[Value]) -> dict[Value, V
     for value in weights:
         if (
             (tensor := value.stored_tensor) is not None
-            and tensors.byte_size(tensor) >= _MIN_DUPLICATE_BYTES
+            and tensors.declared_byte_size(tensor) >= _MIN_DUPLICATE_BYTES
             and tensors.is_readable(model, tensor)
         ):
             by_form.setdefault((tensor.data_type, *tensor.dims), []).append(value)
@@ -61,13 +61,13 @@ def _find_duplicate_weights(model: Model, weights: list[Value]) -> dict[Value, V
 def _weight_checksum(model: Model, value: Value) -> bytes:
     assert value.stored_tensor is not None
     checksum = hashlib.sha256()
-    for chunk in tensors.raw_chunks(model, value.stored_tensor):
+    for chunk in tensors.raw_data_chunks(model, value.stored_tensor):
         checksum.update(chunk)
     return checksum.digest()
 
 
 def _wasted_weights_diagnostic(scope: Scope, weights: list[Value], fault: str, change: Change) -> Diagnostic:
-    size = sum(tensors.byte_size(value.stored_tensor) for value in weights if value.stored_tensor is not None)
+    size = sum(tensors.declared_byte_size(value.stored_tensor) for value in weights if value.stored_tensor is not None)
     which = f"`{weights[0].name}` is" if len(weights) == 1 else f"`{weights[0].name}` and {len(weights) - 1:,} more are"
     fix = Fix("remove it" if len(weights) == 1 else "remove them", change, unsafe=None)
     return Diagnostic(

@@ -15,7 +15,7 @@ CONVERTER_NOTE = (
 
 
 def conflict_diagnostic(conflict: TypeConflict, message: str, *notes: str | None, cause: str = "") -> Diagnostic:
-    """The diagnostic for a type conflict, with this message, these notes and the fix that resolves it."""
+    """Build the diagnostic for a type conflict, with a fix that resolves it, or the reason why there is none."""
     node, origin = conflict.site.node, conflict.origin
     return Diagnostic(
         message,
@@ -59,7 +59,7 @@ def likely_cause_note(context: Context, conflict: TypeConflict) -> str | None:
         or origin.producer_op in traits.TYPE_ATTRIBUTES
         or origin.producer_op == "Constant"
     )
-    is_half_converted = context.types.actual(origin) == "float32" and "float16" in conflict.types
+    is_half_converted = context.types.actual_type(origin) == "float32" and "float16" in conflict.types
     if unconverted and is_half_converted and context.shows_signs_of_fp16_converter:
         return CONVERTER_NOTE
     if conflict.types == {"float16", "float32"}:

@@ -12,7 +12,7 @@ from onnxlint.model import tensors
 from onnxlint.model.errors import ModelError
 from onnxlint.model.model import Model
 from onnxlint.model.payloads import DATA_FIELDS
-from onnxlint.model.proto import ModelProto, TensorProto, copy_of, text
+from onnxlint.model.proto import ModelProto, TensorProto, copy_of, field_as_str
 from onnxlint.model.walk import all_tensors
 from onnxlint.runtime.extensions import libraries
 from onnxlint.runtime.failures import FailureCause, RunFailure
@@ -50,8 +50,11 @@ class ValidityUnknownError(ModelError):
         super().__init__(f"could not be checked with onnx and ONNX Runtime, and was left as it is: {failure}")
 
 
-def start_worker_early(*, with_checker: bool = True) -> None:
-    """Start the worker processes for ONNX Runtime and onnx now, so that their slow imports finish sooner."""
+def start_workers_early(*, with_checker: bool = True) -> None:
+    """Start the worker processes for ONNX Runtime and onnx now, so that their slow imports finish sooner.
+
+    The one for onnx is started only if `with_checker` is true.
+    """
     sandbox.start("onnxlint.runtime.worker.sessions")
     if with_checker:
         onnx_sandbox.start("onnxlint.runtime.worker.validity")
@@ -60,7 +63,7 @@ def start_worker_early(*, with_checker: bool = True) -> None:
 def serialize_for_checks(model: Model, most_weights: int = MAX_INLINE_WEIGHT_BYTES) -> SerializedModel:
     """Serialise a model for `run_onnx_checker` and `find_load_failure`.
 
-    Its large weights are left out if together they pass `most_weights` bytes.
+    If its weights total more than `most_weights` bytes, the large ones point to a file of zeros instead.
     """
     proto = copy_of(model.proto)
     sizes = [
@@ -76,8 +79,8 @@ def serialize_for_checks(model: Model, most_weights: int = MAX_INLINE_WEIGHT_BYT
             tensor.ClearField(field)
         tensor.data_location = TensorProto.EXTERNAL
         tensor.external_data.add(key="location", value=ZEROS_FILE_NAME)
-        tensor.external_data.add(key="length", value=str(tensors.byte_size(tensor)))
-        omitted.append(min(max(tensors.byte_size(tensor), 1), _LARGEST_ZEROS))
+        tensor.external_data.add(key="length", value=str(tensors.declared_byte_size(tensor)))
+        omitted.append(min(max(tensors.declared_byte_size(tensor), 1), _LARGEST_ZEROS))
     return SerializedModel(
         proto.SerializeToString(), max(omitted), sum(omitted), _fp16_weight_input_declarations(proto)
     )
@@ -93,7 +96,7 @@ def _fp16_weight_input_declarations(proto: ModelProto) -> bytes:
     omitted = (tensor for tensor in proto.graph.initializer if tensor.data_location == TensorProto.EXTERNAL)
     halves = [tensor for tensor in omitted if tensor.data_type == TensorProto.FLOAT16 and tensor.name not in declared]
     for tensor in sorted(halves, key=tensors.element_count)[1:]:
-        type_ = addition.graph.input.add(name=text(tensor.name)).type.tensor_type
+        type_ = addition.graph.input.add(name=field_as_str(tensor.name)).type.tensor_type
         type_.elem_type = tensor.data_type
         for size in tensor.dims:
             type_.shape.dim.add(dim_value=size)
@@ -102,13 +105,13 @@ def _fp16_weight_input_declarations(proto: ModelProto) -> bytes:
 
 def _unloaded_data_size(model: Model, tensor: TensorProto) -> int | None:
     if tensor.data_location == TensorProto.EXTERNAL:
-        return max(tensors.byte_size(tensor), 0)
+        return max(tensors.declared_byte_size(tensor), 0)
     payload = model.payloads.find_for_tensor(tensor)
     return payload.content.size if payload else None
 
 
 def run_onnx_checker(model: SerializedModel) -> tuple[str | None, str | None]:
-    """Run `onnx.checker`. Returns the complaint of the plain check and that of the full one, or None for each."""
+    """Run `onnx.checker`, and return its error messages without and with `full_check`; None where it passes."""
     try:
         complaints: tuple[str | None, str | None] = onnx_sandbox.call("validity.check", model.data)
     except WorkerStoppedError as error:
@@ -142,8 +145,11 @@ def find_load_failure(
     return failure
 
 
-def try_loading_without_weights(model: Model) -> LoadRefusal | None:
-    """Load the model without its weights, with optimisation off and then on. Returns why that fails, or None."""
+def why_load_fails_with_stub_weights(model: Model) -> LoadRefusal | None:
+    """Load the model in ONNX Runtime with zeros for its large weights, and return why that fails, or None.
+
+    It is loaded first with graph optimisation off, and then with it on.
+    """
     prepared = serialize_for_checks(model, most_weights=0)
     plain = find_load_failure(prepared)
     failure = plain or find_load_failure(prepared, optimize=True)

@@ -22,9 +22,9 @@ def use_custom_op_libraries(paths: Sequence[str]) -> Iterator[None]:
 
 
 def why_libraries_or_provider_fail(paths: Sequence[str], provider: str | None) -> str | None:
-    """Try to load each custom-op library and the provider. Returns a message for the first that fails, or None.
+    """Try each custom-op library and the execution provider, and describe the first failure; None if all load.
 
-    This is done first, so that no model is blamed for their failure.
+    Call this before checking any model, so that no model is blamed for such a failure.
     """
     trials = [(f"the library {path} does not load", "sessions.try_library", os.path.abspath(path)) for path in paths]
     if provider:

@@ -8,7 +8,7 @@ import numpy as np
 from onnxlint.analysis.typecheck.checker import TypeCheckResult
 from onnxlint.model.dtypes import innermost_type, set_type_proto
 from onnxlint.model.errors import ModelError
-from onnxlint.model.proto import ModelProto, TensorProto, ValueInfoProto, set_text, text
+from onnxlint.model.proto import ModelProto, TensorProto, ValueInfoProto, field_as_str, set_string_field
 from onnxlint.model.walk import all_tensors
 from onnxlint.runtime.emulation.cuts import GraphSlice, values_named, whole_model_slice
 from onnxlint.runtime.emulation.halves import numpy_stand_in_type
@@ -32,7 +32,7 @@ def open_unemulated_session(
     """
     model, main = typing.program.model, typing.program.main
     for value in (*main.inputs, *main.exit.inputs):
-        type_ = innermost_type(typing.types.actual(value) or "")
+        type_ = innermost_type(typing.types.actual_type(value) or "")
         if numpy_stand_in_type(type_) != type_ and type_ != "float16" and not value.stored_type:
             raise RunError(FailureCause.NO_INPUTS, f"NumPy has no {type_}, the type of `{value.name}`")
     proto = ModelProto()
@@ -45,9 +45,9 @@ def open_unemulated_session(
         try:
             for tensor in all_tensors(proto):
                 if tensor.data_location == TensorProto.EXTERNAL or model.payloads.find_for_tensor(tensor):
-                    name = text(tensor.name)
+                    name = field_as_str(tensor.name)
                     tensor.CopyFrom(weights.copy_in_stored_type(tensor))
-                    set_text(tensor, "name", name)
+                    set_string_field(tensor, "name", name)
         except ModelError as error:
             raise RunError(FailureCause.MISSING_DATA, f"the model {error}") from error
         except OSError as error:
@@ -69,7 +69,7 @@ def _expose_slice_inputs_and_outputs(typing: TypeCheckResult, cut: GraphSlice, p
         assert producer
         outputs = graph.node[producer.index].output
         outputs[list(outputs).index(name)] = f"{name} (not used)"
-        set_type_proto(graph.input.add(name=name).type, typing.types.actual(main.values[name]) or "")
+        set_type_proto(graph.input.add(name=name).type, typing.types.actual_type(main.values[name]) or "")
     returned = {value.name for value in main.exit.inputs}
     graph.output.extend(ValueInfoProto(name=name) for name in dict.fromkeys(cut.outputs) if name not in returned)
 
@@ -87,7 +87,7 @@ class UnemulatedSession(WorkerSession):
         """Run the model. As in an emulation, float16 values go in and come out as float32."""
         if not self.is_open():
             task = "providers.open_on" if self._provider else "sessions.open_as_shipped"
-            setting = self._provider or self._weights.are_worth_prepacking
+            setting = self._provider or self._weights.should_prepack_weights
             self.open(task, serialize_model(self._proto), setting, seconds=seconds)
         names = list(dict.fromkeys(self._cut.outputs))
         results = self.call_worker(
@@ -102,7 +102,7 @@ class UnemulatedSession(WorkerSession):
         }
 
     def _cast_feed_if_float16(self, name: str, feed: Feed) -> Feed:
-        if innermost_type(self._typing.types.actual(self._typing.program.main.values[name]) or "") != "float16":
+        if innermost_type(self._typing.types.actual_type(self._typing.program.main.values[name]) or "") != "float16":
             return feed
         with np.errstate(over="ignore"):
             return [part.astype(np.float16) for part in feed] if isinstance(feed, list) else feed.astype(np.float16)

@@ -17,7 +17,7 @@ from onnxlint.analysis.targets.instances import ABSENT, Binding, TypedOpInstance
 from onnxlint.analysis.targets.kernels import KernelTable, function_body_key
 from onnxlint.analysis.targets.target import Target
 from onnxlint.ir.build import build_program
-from onnxlint.model.model import from_bytes
+from onnxlint.model.model import model_from_bytes
 from onnxlint.ops import signatures
 from onnxlint.ops.signatures import Signature
 from scripts.targets import samples
@@ -53,7 +53,7 @@ class Expansions:
 
     def _versions(self, domain: str, op: str) -> Iterator[tuple[Signature, int]]:
         for opset in range(1 if domain else _OLDEST_OPSET, self._target.newest_opsets[domain] + 1):
-            signature = signatures.find(domain, op, opset)
+            signature = signatures.find_signature(domain, op, opset)
             if signature and _may_have_body(signature):
                 yield signature, opset
 
@@ -119,7 +119,7 @@ def _seeds_by_form(signature: Signature, opset: int) -> dict[_Form, list[onnx.Mo
 def _form(model: onnx.ModelProto, signature: Signature) -> _Form:
     variables = tuple(dict.fromkeys(samples.input_variables(model, signature).values()))
     other = SECOND_BODY_CONDITIONS.get(signature.op)
-    has_other_body = other and other.holds(build_program(from_bytes(model.SerializeToString())).main.nodes[0])
+    has_other_body = other and other.holds(build_program(model_from_bytes(model.SerializeToString())).main.nodes[0])
     return _Form(variables, (other.name,) if has_other_body else ())
 
 

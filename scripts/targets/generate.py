@@ -19,7 +19,7 @@ _FALLBACKS = {"ort-cuda": "ort-cpu", "ort-webgpu": "ort-cpu"}
 
 def newest_opset(oracle: Oracle, domain: str) -> int:
     def loads(opset: int) -> bool:
-        model = samples.bare_node(signatures.find("", "Neg", 18), 18, {"T": "float32"})
+        model = samples.bare_node(signatures.find_signature("", "Neg", 18), 18, {"T": "float32"})
         entry = model.opset_import.add(domain=domain) if domain else model.opset_import[0]
         entry.version = opset
         return not oracle.load(model).load_error
@@ -32,7 +32,7 @@ def refused_at_interface(oracle: Oracle, opset: int) -> list[str]:
 
     def is_refused(type_: str) -> bool:
         # No node reads the input, since none has kernels for every type.
-        model = samples.bare_node(signatures.find("", "Neg", opset), opset, {"T": "float32"})
+        model = samples.bare_node(signatures.find_signature("", "Neg", opset), opset, {"T": "float32"})
         set_type_proto(model.graph.input.add(name="unread").type, type_)
         return oracle.load(model).is_interface_refused
 

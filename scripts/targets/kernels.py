@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from itertools import chain
 from typing import Any
 
-from onnxlint.model.dtypes import from_onnx_name
+from onnxlint.model.dtypes import type_from_onnx_name
 from onnxlint.ops import signatures
 from onnxlint.ops.signatures import Signature
 from scripts.targets import samples
@@ -23,7 +23,9 @@ _LACKS_KERNEL = re.compile(
 def listed(description: dict[str, Any]) -> Section:
     section: Section = {f"{domain}::{op}": [] for domain, op in description["operators"] if domain in DOMAINS}
     for domain, op, first, last, constraints in description["kernels"]:
-        if domain in DOMAINS and (signature := signatures.find(domain, op, first if last == _OPEN_ENDED else last)):
+        if domain in DOMAINS and (
+            signature := signatures.find_signature(domain, op, first if last == _OPEN_ENDED else last)
+        ):
             types = {_variable(signature, name): frozenset(map(_spell, types)) for name, types in constraints.items()}
             # An open end is no promise: the runtime matches such a kernel with its first version alone.
             section[f"{domain}::{op}"].append(Entry(first, first if last == _OPEN_ENDED else last, types))
@@ -39,7 +41,7 @@ def _variable(signature: Signature, name: str) -> str:
 
 def _spell(type_: str) -> str:
     type_ = re.sub(r"\btensor\((\w+)\)", r"\1", re.sub(r", *", ", ", type_))
-    return re.sub(r"\w+", lambda word: from_onnx_name(word[0]), type_)
+    return re.sub(r"\w+", lambda word: type_from_onnx_name(word[0]), type_)
 
 
 def probed(oracle: Oracle, candidates: Section, newest_opsets: dict[str, int]) -> Section:
@@ -58,7 +60,7 @@ def probed(oracle: Oracle, candidates: Section, newest_opsets: dict[str, int]) -
 
 def _versions(domain: str, op: str, first: int, last: int) -> Iterator[Signature]:
     for opset in range(first, last + 1):
-        if (signature := signatures.find(domain, op, opset)) and signature.since == opset:
+        if (signature := signatures.find_signature(domain, op, opset)) and signature.since == opset:
             yield signature
 
 

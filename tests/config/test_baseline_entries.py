@@ -168,13 +168,13 @@ def test_only_the_changes_that_the_main_branch_has_are_dropped(repository, entri
     write_text(f"ci/{KNOWN}", text_of(*merged))
     committed()
     known = Baseline(f"ci/{KNOWN}", text_of(*entries).encode())
-    known.drop_merged_change_entries()
+    known.drop_change_entries_already_on_main()
     assert (known.entries_for_model("ci/m.onnx"), known.is_edited) == (left, left != entries)
 
 
 def test_nothing_is_dropped_outside_a_repository(plain_git):
     known = baseline(CHANGE)
-    known.drop_merged_change_entries()
+    known.drop_change_entries_already_on_main()
     assert known.entries_for_model("m.onnx") == [CHANGE]
 
 

@@ -30,7 +30,7 @@ def drafted(*arguments, **options):
 
 
 def in_float32(typing, values):
-    return " ".join(sorted(name for name, each in values if typing.types.actual(each) == "float32"))
+    return " ".join(sorted(name for name, each in values if typing.types.actual_type(each) == "float32"))
 
 
 def wide_nodes(source, result):
@@ -108,7 +108,7 @@ def test_an_input_or_an_output_keeps_its_type_if_16_bits_would_not_hold_it(nodes
     )
     result = drafted(source, wide, reason, converts_io=True)
     assert in_float32(result, ((name, value(result, name)) for name in "xy")) == expected
-    assert [result.types.actual(value(result, name)) for name in ("ids", "i", "default")] == [
+    assert [result.types.actual_type(value(result, name)) for name in ("ids", "i", "default")] == [
         "int64",
         "int64",
         "float32",

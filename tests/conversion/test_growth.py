@@ -117,7 +117,7 @@ def test_a_layer_stalls_on_many_terms_of_mostly_one_sign(node, shape, signs, sta
 )
 def test_what_meets_a_large_constant_is_large_back_to_where_it_was_made(nodes, large):
     typing = graph(nodes, k=-1e9, one=1, limit=2048, huge=3000)
-    assert names(growth.nodes_as_large_as_constant(typing.facts, value(typing, "k"))) == large
+    assert names(growth.nodes_matching_constant_magnitude(typing.facts, value(typing, "k"))) == large
 
 
 @pytest.mark.parametrize(

@@ -118,7 +118,7 @@ def test_what_a_survey_speaks_against(half, targets, more):
     mean, total, choice = (value(typing, name).node for name in "msy")
     found = SumAndBranchFindings(long=[mean, total], growing=[total], unreached=[choice.bodies["then_branch"]])
     assert (
-        by_reason(objections.risky_nodes_from_source_runs(typing.facts, half, found, targets))
+        by_reason(objections.nodes_at_risk_on_other_inputs(typing.facts, half, found, targets))
         == {"GROWTH": "s", "BRANCH": "y1"} | more
     )
 

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from onnxlint.analysis.interface.versions import PreviousVersion, Status, VariantSourceModel
+from onnxlint.analysis.interface.versions import PreviousModelVersion, Status, VariantSourceModel
 from onnxlint.evaluate.judge.verdict import Verdict
 from onnxlint.evaluate.mismatch import find_reference_mismatch, find_stale_variant_evidence
 from onnxlint.evaluate.reference import ReferenceModel
@@ -137,7 +137,7 @@ def scaling(c, body="y = Mul(x, c)"):
 
 
 def source(now, before=None, *, is_variant_unchanged=True, moves=None, why_not_run=None):
-    previous = PreviousVersion("HEAD", next(iter(Status)), typing=before)
+    previous = PreviousModelVersion("HEAD", next(iter(Status)), typing=before)
     return VariantSourceModel(
         "s.onnx", now, True, True, is_variant_unchanged, lambda: previous, {} if moves is None else moves, why_not_run
     )

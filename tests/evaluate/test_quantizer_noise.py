@@ -41,4 +41,4 @@ def test_results_are_known_only_from_a_baseline_that_has_the_operands_too():
     ],
 )
 def test_a_quantiser_drowns_an_error_below_its_own_noise(levels, old, new, is_drowned):
-    assert noise_of().is_error_below_noise(outputs(q=np.uint8(levels), h=old), outputs(h=new)) == is_drowned
+    assert noise_of().are_input_errors_below_noise(outputs(q=np.uint8(levels), h=old), outputs(h=new)) == is_drowned

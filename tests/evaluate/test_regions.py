@@ -6,7 +6,7 @@ import pytest
 
 from onnxlint.evaluate import regions
 from onnxlint.evaluate.pairing import find_changed_nodes
-from onnxlint.evaluate.regions import cut_around_changed_nodes, input_specs_of_graph_cut
+from onnxlint.evaluate.regions import graph_slice_around_changes, input_specs_of_graph_cut
 from onnxlint.model.model import open_model
 from onnxlint.runtime.emulation.cuts import GraphSlice
 from onnxlint.runtime.failures import RunError
@@ -19,7 +19,7 @@ LOOP = "Loop(k, , x) <body = b (int64 i, bool c, float[2] s) => (bool d, float[2
 
 
 def cut_between(old, new, with_producers=True):
-    cut = cut_around_changed_nodes(old, new, find_changed_nodes(old, new), with_producers=with_producers)
+    cut = graph_slice_around_changes(old, new, find_changed_nodes(old, new), with_producers=with_producers)
     return " ".join(cut.inputs), " ".join(cut.outputs)
 
 

@@ -9,7 +9,7 @@ from onnxlint.evaluate.result import (
     PrecisionLossKind,
     QuantizationResult,
     ReferenceMismatch,
-    converter_block_list,
+    node_names_for_fp16_block_list,
 )
 from onnxlint.precision.requirements import Change, RequirementReason, make_type_requirements
 from onnxlint.runtime.failures import FailureCause, RunFailure
@@ -70,7 +70,7 @@ def test_generated_inputs_are_described_by_their_shapes(trust):
 def test_a_block_list_has_the_named_nodes_but_for_casts_between_floats():
     typing = graph("""g (float[1] x, int64[1] i) => (float16[1] y) { [narrow] h = Cast<to = 10>(x)  [count] n = Cast<to = 10>(i)
         [add] s = Add(h, n)  y = Neg(s) }""")
-    assert converter_block_list(typing.program.main.nodes, typing.types) == ["count", "add"]
+    assert node_names_for_fp16_block_list(typing.program.main.nodes, typing.types) == ["count", "add"]
 
 
 @pytest.mark.parametrize(

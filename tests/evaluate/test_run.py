@@ -36,14 +36,14 @@ def test_only_the_shipped_file_believes_its_declarations():
 def test_an_attempt_that_fails_does_not_end_the_others_and_each_is_counted():
     typing, told = graph(LOOKUP, table=[5.0]), []
     runs = ModelRunner(typing, whole_model_slice(typing.program), RunCounter(lambda step, count: told.append(count)))
-    failure, result = runs.try_run_each(EXACT, [{"i": np.array([7])}, {"i": np.array([0])}])
+    failure, result = runs.try_run_on_each_feed_set(EXACT, [{"i": np.array([7])}, {"i": np.array([0])}])
     assert (failure.cause, result["y"][0].item(), told) == (FailureCause.RUN_FAILED, -5, [1, 2])
 
 
 def test_a_model_that_does_not_load_ends_the_attempts():
     typing = graph("g (float[1] x) => (float[1] y) { y = Neg<nonsense = 1>(x) }")
     with pytest.raises(RunError, match="does not load"):
-        runs_of(typing).try_run_each(EXACT, [generated(x=[1.0]).feeds])
+        runs_of(typing).try_run_on_each_feed_set(EXACT, [generated(x=[1.0]).feeds])
 
 
 @pytest.mark.parametrize(

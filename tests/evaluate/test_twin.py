@@ -3,7 +3,11 @@ import pytest
 
 from onnxlint.evaluate.explain.departure import overrides_restoring_constants
 from onnxlint.evaluate.run import Baseline
-from onnxlint.evaluate.twin import UnroundedModelRunner, describe_suspect_constant, whole_model_cut_for_samples
+from onnxlint.evaluate.twin import (
+    UnroundedModelRunner,
+    describe_constant_behind_non_finite,
+    whole_model_slice_for_samples,
+)
 from onnxlint.model.errors import MeasurementInputError
 from onnxlint.runtime.failures import RunError
 from tests.evaluate.support import INF, NAN, evaluator_of, graph, names, outputs, raw, sample, value
@@ -24,7 +28,7 @@ def by_name(peaks):
 )
 def test_an_input_with_a_default_is_fed_if_every_sample_has_it(samples, fed):
     assert (
-        whole_model_cut_for_samples(
+        whole_model_slice_for_samples(
             graph("g (float[1] x, float[1] w = {1}) => (float[1] y) { y = Mul(x, w) }"), samples
         ).inputs
         == fed
@@ -170,4 +174,4 @@ class TestNothingToCompare:
     def test_a_float_constant_of_zero_or_infinity_shortly_before_it_is_named(self, constant, steps, is_named):
         chain = " ".join(f"v{n + 1} = Neg(v{n})" for n in range(steps))
         typing = graph(f"g () => (float[] v{steps}) {{ v0 = Cast<to = 1>(c) {chain} }}", c=constant)
-        assert bool(describe_suspect_constant(typing, value(typing, f"v{steps}"))) == is_named
+        assert bool(describe_constant_behind_non_finite(typing, value(typing, f"v{steps}"))) == is_named

@@ -69,26 +69,28 @@ def test_each_node_of_a_unit_leads_to_all_of_it(case, dtype):
     typing = typing_of(around(case, dtype))
     nodes = typing.program.main.nodes
     unit = [node for node in nodes[1:-1] if not is_weighting(node)]
-    assert [names(typing.facts.idioms.nodes_of_same_norm_or_gelu(node)) for node in unit] == [names(unit)] * len(unit)
-    assert not any(typing.facts.idioms.nodes_of_same_norm_or_gelu(node) for node in nodes if node not in unit)
+    assert [names(typing.facts.idiom_finder.nodes_of_same_norm_or_gelu(node)) for node in unit] == [names(unit)] * len(
+        unit
+    )
+    assert not any(typing.facts.idiom_finder.nodes_of_same_norm_or_gelu(node) for node in nodes if node not in unit)
 
 
 def test_a_gate_in_a_cycle_is_no_unit():
     typing = typing_of(around("e = Erf(h)  p = Add(e, one)  t = Mul(p, t2)  t2 = Mul(t, half)  u = Neg(h)"))
-    assert not any(map(typing.facts.idioms.nodes_of_same_norm_or_gelu, typing.program.main.nodes))
+    assert not any(map(typing.facts.idiom_finder.nodes_of_same_norm_or_gelu, typing.program.main.nodes))
 
 
 @table(NO_UNITS)
 def test_near_misses_are_no_units(case):
     typing = typing_of(around(case))
-    assert not any(map(typing.facts.idioms.nodes_of_same_norm_or_gelu, typing.program.main.nodes))
+    assert not any(map(typing.facts.idiom_finder.nodes_of_same_norm_or_gelu, typing.program.main.nodes))
 
 
 @pytest.mark.parametrize("dtype", ["float16", "float"])
 @table(NEEDS)
 def test_what_needs_float32(case, dtype):
     body, reason, nodes = case
-    (idiom,) = typing_of(around(body, dtype)).facts.idioms.patterns_needing_float32
+    (idiom,) = typing_of(around(body, dtype)).facts.idiom_finder.patterns_needing_float32
     assert (idiom.reason.name, names(idiom.nodes)) == (reason, set(nodes.split()))
 
 

@@ -8,7 +8,7 @@ import pytest
 from google.protobuf.message import Message
 
 from onnxlint.model import tensors
-from onnxlint.model.model import from_bytes
+from onnxlint.model.model import model_from_bytes
 from onnxlint.model.payloads import DATA_FIELDS
 from onnxlint.model.walk import all_tensors
 from onnxlint.model.wire import encode_delimited_field
@@ -64,7 +64,7 @@ def edit(proto, random):
 
 @pytest.mark.parametrize("seed", SEEDS)
 def test_reader_sees_the_same_model(seed):
-    model, expected = from_bytes(encoded(seed)), onnx.ModelProto.FromString(encoded(seed))
+    model, expected = model_from_bytes(encoded(seed)), onnx.ModelProto.FromString(encoded(seed))
     whole = copy_of(model.proto)
     for tensor in parts(whole, "TensorProto"):
         if payload := model.payloads.find_for_tensor(tensor):
@@ -75,12 +75,12 @@ def test_reader_sees_the_same_model(seed):
     for ours, theirs in zip(parts(model.proto, "TensorProto"), parts(expected, "TensorProto"), strict=True):
         assert tensors.describe_length_mismatch(model, ours) is None
         if theirs.data_type != onnx.TensorProto.STRING:
-            assert b"".join(tensors.raw_chunks(model, ours)) == onnx.numpy_helper.to_array(theirs).tobytes()
+            assert b"".join(tensors.raw_data_chunks(model, ours)) == onnx.numpy_helper.to_array(theirs).tobytes()
 
 
 @pytest.mark.parametrize("seed", SEEDS)
 def test_writer_makes_the_same_edits(seed):
-    model, expected = from_bytes(encoded(seed)), onnx.ModelProto.FromString(encoded(seed))
+    model, expected = model_from_bytes(encoded(seed)), onnx.ModelProto.FromString(encoded(seed))
     ours = copy_of(model.proto)
     assert to_bytes(model.copy_with_proto(ours)) == encoded(seed)
     for step in range(3):
@@ -96,7 +96,7 @@ def test_untouched_messages_keep_their_bytes(seed):
     graph = random_model(random).graph
     fields = [encode_delimited_field(1, encode(node, random)) for node in graph.node]
     fields += [encode_delimited_field(5, encode(tensor, random)) for tensor in graph.initializer]
-    model = from_bytes(encode_delimited_field(7, b"".join(fields)))
+    model = model_from_bytes(encode_delimited_field(7, b"".join(fields)))
     edited = copy_of(model.proto)
     edited.graph.node[0].name = "touched"
     written = to_bytes(model.copy_with_proto(edited))
@@ -104,7 +104,7 @@ def test_untouched_messages_keep_their_bytes(seed):
 
 
 def test_generated_models_leave_every_kind_of_data_in_the_file():
-    models = [from_bytes(encoded(seed)) for seed in SEEDS]
+    models = [model_from_bytes(encoded(seed)) for seed in SEEDS]
     left = {
         payload.field
         for m in models
@@ -117,5 +117,5 @@ def test_generated_models_leave_every_kind_of_data_in_the_file():
 def test_tensor_attribute_given_twice_with_data_in_both_halves():
     halves = [onnx.TensorProto(data_type=1, dims=[600], float_data=[1] * 300), onnx.TensorProto(float_data=[2] * 300)]
     attribute = b"".join(encode_delimited_field(5, half.SerializeToString()) for half in halves)
-    model = from_bytes(encode_delimited_field(7, encode_delimited_field(1, encode_delimited_field(5, attribute))))
+    model = model_from_bytes(encode_delimited_field(7, encode_delimited_field(1, encode_delimited_field(5, attribute))))
     assert tensors.read_small_tensor(model, model.proto.graph.node[0].attribute[0].t) == (1,) * 300 + (2,) * 300

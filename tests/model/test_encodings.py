@@ -101,5 +101,5 @@ def test_packed_integers_are_counted(entries):
 def test_packed_integers_are_read_across_chunks():
     elements = 1_500_000  # three bytes each, so that one straddles the end of a chunk
     with open_model(str(with_data(onnx.TensorProto.INT64, elements, 7, b"\x80\x80\x01" * elements))) as opened:
-        raw = b"".join(tensors.raw_chunks(opened, opened.proto.graph.initializer[0]))
+        raw = b"".join(tensors.raw_data_chunks(opened, opened.proto.graph.initializer[0]))
     assert raw == np.full(elements, 1 << 14, "<i8").tobytes()

@@ -4,7 +4,7 @@ import numpy as np
 import onnx
 import pytest
 
-from onnxlint.model.model import from_bytes
+from onnxlint.model.model import model_from_bytes
 from tests.support import model
 
 
@@ -17,7 +17,7 @@ def test_a_weight_among_traced_nodes_stays_in_the_file(trace):
     proto.graph.node[-2].attribute[0].t.CopyFrom(onnx.numpy_helper.from_array(np.ones(500, np.float32)))
     for node in proto.graph.node:
         node.metadata_props.add(key="pkg.torch.onnx.stack_trace", value=trace)
-    read = from_bytes(proto.SerializeToString())
+    read = model_from_bytes(proto.SerializeToString())
     nodes = read.proto.graph.node
     assert read.payloads.find_for_tensor(nodes[-2].attribute[0].t).content.size == 2000
     assert [node.metadata_props[0].value for node in nodes] == [trace] * 302

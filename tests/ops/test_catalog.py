@@ -91,7 +91,7 @@ def unrounded_range(proto):
     ranges = RangeAnalysis(
         facts.constants,
         facts.attention_mask_flow,
-        lambda value: "int64" if typing.types.actual(value) == "int64" else None,
+        lambda value: "int64" if typing.types.actual_type(value) == "int64" else None,
     )
     return ranges.range_of(typing.program.main.values["y"])
 

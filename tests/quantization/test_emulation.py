@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 from onnxlint.runtime.emulation.overrides import EmulationOverrides
-from onnxlint.runtime.emulation.quantizers import can_skip_quantization
+from onnxlint.runtime.emulation.quantizers import is_skippable_quantizer
 from onnxlint.runtime.emulation.runner import open_emulation_session
 from tests.quantization import networks
 from tests.quantization.support import feeds_for, graph, integers, outputs, qdq, tensor
@@ -28,7 +28,7 @@ pickle.dump([run(*job, optimized=True) for job in pickle.load(sys.stdin.buffer)]
 def emulated(proto, feeds, **variant):
     typing = typing_of(proto)
     if variant.pop("floats", False):
-        variant["unquantized"] = frozenset(filter(can_skip_quantization, typing.program.nodes()))
+        variant["unquantized"] = frozenset(filter(is_skippable_quantizer, typing.program.nodes()))
     with open_emulation_session(typing, overrides=EmulationOverrides(**variant)) as runner:
         return [arrays[0] for arrays in runner.run(feeds).values()]
 

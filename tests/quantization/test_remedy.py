@@ -7,7 +7,7 @@ import pytest
 from onnxlint.analysis.facts.quantized.products import find_quantized_weight_ops
 from onnxlint.evaluate.reference import ReferenceModel
 from onnxlint.model.model import open_model
-from onnxlint.precision.rewrites import DropQdqPair, UseFloatActivations, UseOnnxRuntimeOp
+from onnxlint.precision.rewrites import DropQdqPair, UseFloatActivations, UseMicrosoftQdqOp
 from onnxlint.quantization import remedy
 from onnxlint.quantization.unsigned import uint8_shift_rewrites
 from tests.runtime.support import typed, with_weights
@@ -175,7 +175,7 @@ def test_before_opset_13_scales_along_an_axis_take_the_runtimes_own_op(edits, op
         typing
     )
     scaling, *others = remedy.per_channel_scale_rewrites(product, typing.facts.quant_parameter_reader, matcher, "int8")
-    assert others == [UseOnnxRuntimeOp(node(typing, name)) for name in replaced]
+    assert others == [UseMicrosoftQdqOp(node(typing, name)) for name in replaced]
     assert scaling.source().ravel().tolist() == [1, 2, 3, 4, 5, 6]
 
 

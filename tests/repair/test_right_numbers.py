@@ -189,7 +189,9 @@ def test_the_mask_of_attention(ending, result, fix):
 
 def types_read_by(proto, op):
     typing = typing_of(proto)
-    return {typing.types.actual(value) for node in typing.program.nodes_with_op(op) for value in node.inputs} - {None}
+    return {typing.types.actual_type(value) for node in typing.program.nodes_with_op(op) for value in node.inputs} - {
+        None
+    }
 
 
 def test_a_wide_bias_does_not_pull_a_4_bit_layer_out_of_float16():

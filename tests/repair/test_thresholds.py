@@ -161,7 +161,7 @@ def test_a_wider_repair_has_to_be_clearly_better(left, improves):
 def test_an_integer_is_compared_in_float32_only_with_a_small_fraction(threshold, type_):
     text = f"g (int64[2] n) => (bool[2] y) <float[2] c = {{0.5, {threshold}}}> {{ y = Less(n, c) }}"
     typing = typing_of(onnxlint.fix(model(text)).model)
-    assert typing.types.actual(typing.program.nodes_with_op("Less")[0].inputs[0]) == type_
+    assert typing.types.actual_type(typing.program.nodes_with_op("Less")[0].inputs[0]) == type_
 
 
 def test_a_repair_gives_up_after_24_attempts(monkeypatch):
@@ -176,7 +176,7 @@ def test_a_repair_gives_up_after_24_attempts(monkeypatch):
 
 def test_a_fix_that_changes_nothing_is_tried_for_six_rounds(monkeypatch):
     plans = []
-    monkeypatch.setattr(rounds, "emit", lambda plan, _: plans.append(plan) or plan.program.model.proto)
+    monkeypatch.setattr(rounds, "build_edited_proto", lambda plan, _: plans.append(plan) or plan.program.model.proto)
     assert not onnxlint.fix(model(FAULTY)).changed
     assert len(plans) == 6
 

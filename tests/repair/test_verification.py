@@ -71,14 +71,14 @@ def test_a_wrong_safe_fix_does_not_hide_behind_an_unsafe_one(spoil):
     ],
 )
 def test_each_check_rejects_its_kind_of_damage(monkeypatch, damage, reason):
-    emit = rounds.emit
+    emit = rounds.build_edited_proto
 
     def damaged(*arguments):
         proto = emit(*arguments)
         damage(proto.graph)
         return proto
 
-    monkeypatch.setattr(rounds, "emit", damaged)
+    monkeypatch.setattr(rounds, "build_edited_proto", damaged)
     result = onnxlint.fix(model(FAULTY))
     assert not result.changed and reason in str(result)
 

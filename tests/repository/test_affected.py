@@ -10,7 +10,7 @@ from onnxlint.repository.baseline import DEFAULT_NAME
 from onnxlint.repository.change import CommitRange, RepositoryChange, deleted_models, hook_commit_range
 from onnxlint.repository.config import ConfigFinder
 from onnxlint.repository.errors import SettingsError
-from onnxlint.repository.families import VariantPairer
+from onnxlint.repository.families import SourceAndVariantFinder
 from onnxlint.repository.git import UntrackedFiles
 from tests.programs import git
 from tests.repository.family import committed
@@ -26,7 +26,7 @@ pytestmark = pytest.mark.usefixtures("repository")
 
 def change(revision="HEAD", *, is_staged=False, commits=None, untracked=None):
     return RepositoryChange(
-        at(revision), ConfigFinder(None), VariantPairer(untracked), is_staged=is_staged, commits=commits
+        at(revision), ConfigFinder(None), SourceAndVariantFinder(untracked), is_staged=is_staged, commits=commits
     )
 
 

@@ -17,7 +17,7 @@ A, B, C = (letter * 32 for letter in "abc")
 def records():
     """Those of the folder as it is now."""
     texts = {path.as_posix(): path.read_bytes() for path in Path().rglob("*") if path.is_file()}
-    return dvc.TrackingRecords(lambda name: texts.get(name, b""), list(filter(dvc.is_lock_file, texts)))
+    return dvc.DvcTrackingRecords(lambda name: texts.get(name, b""), list(filter(dvc.is_lock_file, texts)))
 
 
 def checksums(*names):
@@ -40,13 +40,13 @@ def test_only_a_dvc_project_tracks_files(repository):
 def test_the_working_trees_records_take_in_the_locks_that_git_tracks(repository):
     dvc_stages("out", "m.onnx", {"small": A})
     git("add", "dvc.lock")
-    assert dvc.TrackingRecords.from_working_tree(".").recorded_md5(".", "out/m.onnx") == A
+    assert dvc.DvcTrackingRecords.from_working_tree(".").recorded_md5(".", "out/m.onnx") == A
 
 
 def test_a_project_outside_git_tracks_nothing(plain_git):
     dvc_stub("m.onnx", A)
     assert dvc.tracked_paths(".") == set()
-    assert dvc.TrackingRecords.from_working_tree(".").recorded_md5(".", "m.onnx") == A
+    assert dvc.DvcTrackingRecords.from_working_tree(".").recorded_md5(".", "m.onnx") == A
 
 
 def test_a_checksum_comes_from_the_files_own_record_or_from_its_folders_listing():

@@ -7,7 +7,7 @@ import pytest
 
 from onnxlint.repository.config import Config, ConfigFinder, parse_config
 from onnxlint.repository.errors import SettingsError
-from onnxlint.repository.families import VariantPairer, configured_reference_path, guess_source_model_paths
+from onnxlint.repository.families import SourceAndVariantFinder, configured_reference_path, guess_source_model_paths
 from onnxlint.repository.git import UntrackedFiles
 from tests.programs import git
 from tests.repository.trees import files, link, needs_links, posix
@@ -21,12 +21,12 @@ def key(reference, folder="."):
 
 
 def source(model, config=None, untracked=None):
-    found = VariantPairer(untracked).find_source_model(config or Config(), model)
+    found = SourceAndVariantFinder(untracked).find_source_model(config or Config(), model)
     return found and (Path(found.path).as_posix(), found.is_by_name)
 
 
 def variants(*sources, untracked=None):
-    found = VariantPairer(untracked).find_variants(list(map(os.path.normpath, sources)), ConfigFinder(None))
+    found = SourceAndVariantFinder(untracked).find_variants(list(map(os.path.normpath, sources)), ConfigFinder(None))
     return [Path(path).as_posix() for path in found]
 
 

@@ -10,7 +10,7 @@ import onnx
 import pytest
 
 from onnxlint.model.errors import ModelError
-from onnxlint.model.model import from_bytes, open_model
+from onnxlint.model.model import model_from_bytes, open_model
 from onnxlint.repository.previous import PreviousVersionLocation, open_previous_version, require_files_match_dvc
 from onnxlint.repository.renames import content_similarity, hash_nodes_and_tensors
 from onnxlint.repository.revision import Revision
@@ -45,7 +45,7 @@ def test_two_equal_graphs_are_not_called_unchanged_if_one_lacks_its_data(old, ne
     data = Path("a/m.onnx").read_bytes()
     with open_model(f"{new}/m.onnx" if new != "bytes" else "a/m.onnx") as opened:
         against = PreviousVersionLocation("old", data if old == "bytes" else f"{old}/m.onnx")
-        current = from_bytes(data) if new == "bytes" else opened
+        current = model_from_bytes(data) if new == "bytes" else opened
         with open_previous_version(against, current, with_data=False, skip_pointers=False) as found:
             assert found.status == "changed"
 
@@ -72,7 +72,7 @@ def test_git_speaks_only_of_the_model_that_lies_at_the_name():
     committed()
     os.utime(".git/index", (2**31 - 1,) * 2)  # or git distrusts the entries that are as young as the index
     with open_model(str(write("other.onnx", BREAKING))) as elsewhere:
-        for new in (elsewhere, from_bytes(BREAKING.SerializeToString())):
+        for new in (elsewhere, model_from_bytes(BREAKING.SerializeToString())):
             with open_previous_version(
                 PreviousVersionLocation("HEAD", at(), "m.onnx"), new, with_data=False, skip_pointers=False
             ) as found:
@@ -124,7 +124,7 @@ def test_a_missing_data_file_is_no_change_and_one_that_git_lacks_is_not_compared
     os.remove("a/w")
     assert previous("a/m.onnx").status == "unchanged"
     assert f"`{uncommitted.name}` was not committed" in previous("b/m.onnx").reason
-    in_memory = from_bytes(Path("b/m.onnx").read_bytes())
+    in_memory = model_from_bytes(Path("b/m.onnx").read_bytes())
     with open_previous_version(
         PreviousVersionLocation("HEAD", at(), "b/m.onnx"), in_memory, with_data=False, skip_pointers=False
     ) as found:
@@ -188,7 +188,9 @@ def test_each_file_that_a_check_reads_has_to_be_the_one_that_dvc_recorded(name, 
     dvc_stub(write("source.onnx", CLEAN) and name, "0" * 32)
     with open_model("m.onnx") as opened:
         require_files_match_dvc(PreviousVersionLocation("old", "old.onnx"), opened, "source.onnx")
-        require_files_match_dvc(PreviousVersionLocation("HEAD", at()), from_bytes(Path("m.onnx").read_bytes()), None)
+        require_files_match_dvc(
+            PreviousVersionLocation("HEAD", at()), model_from_bytes(Path("m.onnx").read_bytes()), None
+        )
         with pytest.raises(ModelError, match=words):
             require_files_match_dvc(PreviousVersionLocation("HEAD", at()), opened, "source.onnx")
 
@@ -245,7 +247,7 @@ def test_a_renamed_model_is_known_by_its_checksum_where_the_content_was_not_fetc
 
 def alike(first, second):
     return content_similarity(
-        *(hash_nodes_and_tensors(from_bytes(each.SerializeToString())) for each in (first, second))
+        *(hash_nodes_and_tensors(model_from_bytes(each.SerializeToString())) for each in (first, second))
     )
 
 

@@ -11,7 +11,7 @@ from onnxlint.repository.search import (
     is_model_dvc_file,
     is_outside_env_and_tool_folders,
     models_in_folder,
-    models_in_skipped_paths,
+    models_in_git_ignored_paths,
 )
 from tests.programs import git
 from tests.repository.trees import dvc_stub, files, link, needs_links, posix
@@ -67,7 +67,7 @@ def test_an_ignored_folder_is_entered_only_for_what_dvc_tracks_in_it(repository)
 
 def test_ignored_models_are_counted_at_any_depth_but_not_in_environments():
     files("old.onnx", "out/a.onnx", "out/notes.txt", "out/deep/b.onnx", "out/node_modules/c.onnx")
-    models, is_exact = models_in_skipped_paths(["old.onnx", "out"])
+    models, is_exact = models_in_git_ignored_paths(["old.onnx", "out"])
     assert (posix(models), is_exact) == (["old.onnx", "out/a.onnx", "out/deep/b.onnx"], True)
 
 
@@ -75,15 +75,15 @@ def test_the_count_gives_up_on_a_data_set():
     files("out/deep/m.onnx")
     for number in range(100):
         Path(f"out/{number}.png").touch()
-    assert models_in_skipped_paths(["out"] * 50)[1]
-    assert models_in_skipped_paths(["out"] * 200) == ([], False)
+    assert models_in_git_ignored_paths(["out"] * 50)[1]
+    assert models_in_git_ignored_paths(["out"] * 200) == ([], False)
 
 
 @needs_links
 def test_the_count_follows_no_link():
     files("disk/m.onnx")
     link("out", "disk")
-    assert models_in_skipped_paths(["out"]) == ([], True)
+    assert models_in_git_ignored_paths(["out"]) == ([], True)
 
 
 @pytest.mark.parametrize(

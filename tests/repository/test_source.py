@@ -6,13 +6,13 @@ from contextlib import ExitStack
 import numpy as np
 import pytest
 
-from onnxlint.analysis.interface.versions import FormerVariantSource, PreviousVersion
+from onnxlint.analysis.interface.versions import FormerVariantSource, PreviousModelVersion
 from onnxlint.model.model import open_model
 from onnxlint.repository.previous import PreviousVersionLocation, open_previous_version
 from onnxlint.repository.source import (
     SourceModelInfo,
     build_source_model_evidence,
-    find_former_source_model,
+    find_lost_source_model,
     open_source_model,
 )
 from tests.repository.family import committed
@@ -62,7 +62,7 @@ def lost(name=VARIANT, old=None, **fields):
     with ExitStack() as stack:
         opened = stack.enter_context(open_model(name))
         own = stack.enter_context(open_previous_version(against, opened, with_data=False, skip_pointers=False))
-        return find_former_source_model(variant, opened, open_source_model(variant, stack), against, own, stack)
+        return find_lost_source_model(variant, opened, open_source_model(variant, stack), against, own, stack)
 
 
 @pytest.mark.parametrize(
@@ -122,7 +122,7 @@ def test_a_source_that_cannot_be_read_or_has_no_history_is_not_lost():
 def test_the_evidence_tells_what_has_changed_of_the_two(status, expected):
     write(SOURCE, WIDE)
     variant = SourceModelInfo(SOURCE, True, {}, source_against=PreviousVersionLocation("old", HALF.SerializeToString()))
-    own = status and PreviousVersion("old", status)
+    own = status and PreviousModelVersion("old", status)
     with ExitStack() as stack:
         source = build_source_model_evidence(variant, open_source_model(variant, stack), own, stack)
         assert (source.is_variant_unchanged, source.previous().status) == (expected, "changed")

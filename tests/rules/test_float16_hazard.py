@@ -123,7 +123,7 @@ def test_the_reciprocal_of_a_root_is_part_of_it(inverse):
 
 
 def test_a_fix_that_the_optimiser_would_break_is_dropped(monkeypatch):
-    monkeypatch.setattr(norms, "_is_reciprocal", lambda *_: False)
+    monkeypatch.setattr(norms, "_is_constant_over_x", lambda *_: False)
     monkeypatch.setattr(norms, "_find_norm_around_sum", lambda *_: None)
     body = """h = Neg(x) c = Cast<to = 10>(h) s = Pow(c, two) m = ReduceMean(s) r = Sqrt(m)
         i = Div(one, r) n = Mul(c, i) y = Add(c, n)"""

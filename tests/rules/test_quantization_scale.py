@@ -191,7 +191,7 @@ def test_float8_is_read_as_onnx_reads_it(dtype):
     stored = onnx.helper.make_tensor(
         "t", onnx.TensorProto.DataType.Value(dtype.upper()), [256], bytes(range(256)), raw=True
     )
-    np.testing.assert_array_equal(float8.numbers_by_byte(dtype), onnx.numpy_helper.to_array(stored).astype("f8"))
+    np.testing.assert_array_equal(float8.float8_decoding_table(dtype), onnx.numpy_helper.to_array(stored).astype("f8"))
 
 
 @pytest.mark.parametrize(("weight_scale", "expected"), [(2e-6, [(RULE, "b")]), (1.5e-5, [])])

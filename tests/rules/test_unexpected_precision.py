@@ -106,7 +106,7 @@ def test_a_layer_that_a_repair_widened_is_no_finding():
         h = MatMul(x, w)  big = MatMul(h, h)  y = Softmax(big) }"""
     fixed = onnxlint.fix(model(text), inputs={"x": np.full((2, 2), 200.0)}).model
     typing = typing_of(fixed)
-    assert typing.types.actual(typing.program.main.values["big"]) == "float32"
+    assert typing.types.actual_type(typing.program.main.values["big"]) == "float32"
     assert found(fixed, expect="float16") == []
 
 
@@ -116,7 +116,7 @@ def test_the_fix_leaves_a_sum_of_squares_wide():
     )
     fixed = onnxlint.fix(model(text), expect="float16", unsafe=True).model
     typing = typing_of(fixed)
-    assert [typing.types.actual(typing.program.main.values[name]) for name in "smrn"] == ["float32"] * 4
+    assert [typing.types.actual_type(typing.program.main.values[name]) for name in "smrn"] == ["float32"] * 4
     feeds = {"x": np.full((2, 2), 30, np.float16), "w": np.full((2, 2), 30, np.float16)}
     np.testing.assert_allclose(runner(fixed)(feeds)[0], [[4, 6], [4, 6]], rtol=1e-2)
 

@@ -5,7 +5,7 @@ from onnx import numpy_helper
 
 from onnxlint.analysis.typecheck.checker import typecheck
 from onnxlint.ir.build import build_program
-from onnxlint.model.model import Model, from_bytes
+from onnxlint.model.model import Model, model_from_bytes
 from onnxlint.runtime.emulation.overrides import round_every_node
 from onnxlint.runtime.emulation.runner import open_emulation_session
 from tests.support import model
@@ -16,7 +16,9 @@ INF = float("inf")
 def typed(source, **options):
     """From text, a ModelProto or an open model."""
     source = model(source, **options) if isinstance(source, str) else source
-    return typecheck(build_program(source if isinstance(source, Model) else from_bytes(source.SerializeToString())))
+    return typecheck(
+        build_program(source if isinstance(source, Model) else model_from_bytes(source.SerializeToString()))
+    )
 
 
 def with_weights(text, opset=18, **weights):

@@ -5,7 +5,7 @@ import onnx
 import pytest
 from onnx.reference import ReferenceEvaluator
 
-from onnxlint.model.model import from_bytes
+from onnxlint.model.model import model_from_bytes
 from onnxlint.runtime.emulation.overrides import round_no_node
 from onnxlint.runtime.emulation.runner import open_emulation_session
 from onnxlint.runtime.failures import FailureCause, RunError
@@ -111,7 +111,7 @@ def test_bfloat16_keeps_the_range_and_loses_digits():
 def test_names_need_not_be_utf8():
     data = model("g (float16[1] QQ) => (float16[1] ZZ) { WW = Mul(QQ, QQ) ZZ = Div(WW, QQ) }").SerializeToString()
     data = data.replace(b"QQ", b"\xff1").replace(b"ZZ", b"\xff2").replace(b"WW", b"\xff3")
-    assert emulated(typed(from_bytes(data)), **{"\udcff1": [300]}) == [[INF]]
+    assert emulated(typed(model_from_bytes(data)), **{"\udcff1": [300]}) == [[INF]]
 
 
 def test_a_sparse_initializer_is_widened():

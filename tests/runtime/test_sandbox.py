@@ -134,4 +134,4 @@ def test_a_worker_in_an_endless_loop_ends_with_its_killed_parent():
 def test_only_few_weights_in_blocks_are_copied_for_their_kernels(op, size, prepacks):
     weights = WeightCopier(typed(f"g (float[2] x) => (float[2] y) {{ y = {op}(x, x) }}").program.model)
     weights.disk_bytes = size
-    assert weights.are_worth_prepacking is prepacks
+    assert weights.should_prepack_weights is prepacks

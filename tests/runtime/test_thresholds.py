@@ -7,9 +7,9 @@ import pytest
 from onnxlint.evaluate import repair_outputs
 from onnxlint.evaluate.pairing import find_changed_nodes
 from onnxlint.evaluate.plan.stress import RunCostEstimator
-from onnxlint.evaluate.regions import cut_around_changed_nodes, input_specs_of_graph_cut
+from onnxlint.evaluate.regions import graph_slice_around_changes, input_specs_of_graph_cut
 from onnxlint.evaluate.repair_outputs import ComparedModelPart, RepairComparer
-from onnxlint.model.model import from_bytes
+from onnxlint.model.model import model_from_bytes
 from onnxlint.runtime import checks
 from onnxlint.runtime.emulation.cuts import GraphSlice, whole_model_slice
 from onnxlint.runtime.failures import RunError
@@ -148,7 +148,7 @@ def test_a_larger_model_is_compared_by_its_changed_region(make, most):
 def test_how_much_is_run_along_with_a_changed_region(make, most, borders):
     def border(size):
         old, new = typed(make(size, "Abs")), typed(make(size, "Sign"))
-        (name,) = cut_around_changed_nodes(old, new, find_changed_nodes(old, new), with_producers=True).inputs
+        (name,) = graph_slice_around_changes(old, new, find_changed_nodes(old, new), with_producers=True).inputs
         return name
 
     assert [border(most), border(most + 1)] == borders
@@ -176,7 +176,7 @@ def test_an_error_against_zeros_is_counted_in_the_least_float16():
 def omitted_bytes(*sizes):
     weights = {f"w{index}": np.ones(size, np.uint8) for index, size in enumerate(sizes)}
     return checks.serialize_for_checks(
-        from_bytes(with_weights(copy_of("float"), **weights).SerializeToString())
+        model_from_bytes(with_weights(copy_of("float"), **weights).SerializeToString())
     ).omitted_bytes
 
 
@@ -190,4 +190,4 @@ def test_the_zeros_that_stand_in_for_a_weight_end_at_16_gib():
     weight = proto.graph.initializer.add(name="w", data_type=onnx.TensorProto.UINT8, dims=[2**40])
     weight.data_location = onnx.TensorProto.EXTERNAL
     weight.external_data.add(key="location", value="w.bin")
-    assert checks.serialize_for_checks(from_bytes(proto.SerializeToString())).largest_omitted_bytes == 16 * 2**30
+    assert checks.serialize_for_checks(model_from_bytes(proto.SerializeToString())).largest_omitted_bytes == 16 * 2**30

@@ -8,7 +8,7 @@ import onnx
 import pytest
 
 from onnxlint.model import arrays
-from onnxlint.model.model import from_bytes, open_model
+from onnxlint.model.model import model_from_bytes, open_model
 from onnxlint.model.proto import ModelProto
 from onnxlint.runtime.emulation import weights
 from onnxlint.runtime.emulation.runner import open_emulation_session
@@ -88,7 +88,7 @@ def test_varints_are_decoded(scratch):
 
 
 def test_a_repair_that_is_not_written_yet_runs(scratch):
-    source, proto = from_bytes(with_weights(TEXT, w=W.astype(np.float64)).SerializeToString()), ModelProto()
+    source, proto = model_from_bytes(with_weights(TEXT, w=W.astype(np.float64)).SerializeToString()), ModelProto()
     proto.CopyFrom(source.proto)
     proto.graph.initializer[0].CopyFrom(arrays.convert_tensor(source, source.proto.graph.initializer[0], "float16"))
     assert is_copied(source.copy_with_proto(proto), scratch)

@@ -10,14 +10,14 @@ from onnxlint.analysis.targets import registry
 from onnxlint.analysis.targets.placement import place_model
 from onnxlint.analysis.typecheck.checker import typecheck
 from onnxlint.ir.build import build_program
-from onnxlint.model.model import from_bytes
+from onnxlint.model.model import model_from_bytes
 from scripts.targets.oracle import Oracle
 from tests.support import model
 
 
 def placed(target, text, opset=18, **options):
     """The placement, and the model's nodes by the name of their first output."""
-    typing = typecheck(build_program(from_bytes(model(text, opset, **options).SerializeToString())))
+    typing = typecheck(build_program(model_from_bytes(model(text, opset, **options).SerializeToString())))
     return place_model(typing, registry.load(target)), {node.outputs[0].name: node for node in typing.program.nodes()}
 
 

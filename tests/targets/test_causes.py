@@ -3,7 +3,7 @@
 import pytest
 
 from onnxlint.analysis.targets.decisions import NodePlacement, NonNativeCause
-from onnxlint.analysis.targets.placement import parts_with_type_variable
+from onnxlint.analysis.targets.placement import carriers_of_type_variable
 from tests.targets.support import decision, placed
 
 
@@ -81,7 +81,7 @@ def test_the_query_agrees_with_the_alternatives(target, text):
     placement, nodes = placed(target, text)
     node = nodes["y"]
     [culprit] = placement.decision_for_node(node).culprits
-    holders = parts_with_type_variable(node, culprit.variable)
+    holders = carriers_of_type_variable(node, culprit.variable)
     allowed = node.signature.allowed[culprit.variable]
     working = {
         type_
@@ -93,7 +93,7 @@ def test_the_query_agrees_with_the_alternatives(target, text):
 
 def test_the_query_changes_only_what_it_is_given():
     placement, nodes = placed("ort-cpu", "g (bfloat16[2] x) => (bfloat16[2] y) { y = Pow(x, x) }")
-    [base], [exponent] = (parts_with_type_variable(nodes["y"], variable) for variable in ("T", "T1"))
+    [base], [exponent] = (carriers_of_type_variable(nodes["y"], variable) for variable in ("T", "T1"))
     assert placement.placement_with_types(nodes["y"], {base: "float32"}) is NodePlacement.REFUSED_AT_LOAD
     assert placement.placement_with_types(nodes["y"], {base: "float32", exponent: "float32"}) is NodePlacement.NATIVE
     assert placement.placement_with_types(nodes["y"], {base: "bool", exponent: "float32"}) is NodePlacement.UNCHECKED

@@ -10,7 +10,7 @@ from onnx.reference import ReferenceEvaluator
 
 import onnxlint
 from benchmarks.targets import random_graphs
-from onnxlint.model.model import from_bytes
+from onnxlint.model.model import model_from_bytes
 from onnxlint.precision.min_cut import min_cut_source_side
 from onnxlint.rules.base import RuleOptions
 from onnxlint.rules.lint import lint
@@ -182,7 +182,7 @@ def test_what_a_table_does_not_know_is_counted_once():
     text = "g (float[2] x) => (float[2] y) { g = com.microsoft.Gelu(x)  c = custom.Op(g)  y = Neg(c) }"
 
     def unchecked(*targets):
-        opened = from_bytes(model(text).SerializeToString())
+        opened = model_from_bytes(model(text).SerializeToString())
         return lint(opened, TARGET_RULES, RuleOptions(targets=targets), lambda _: False).unchecked_node_count
 
     assert (unchecked(), unchecked("ort-cpu"), unchecked("ort-cpu", "tensorrt")) == (2, 2, 3)

@@ -15,7 +15,7 @@ from onnxlint.model.dtypes import HALVES
 from onnxlint.ops import traits
 
 
-def is_heavy_op(node: Node) -> bool:
+def is_heavy_float_op(node: Node) -> bool:
     """Whether the node does a layer's main work on floats, as MatMul, Conv and attention do."""
     return node.op in traits.HEAVY
 
@@ -25,11 +25,11 @@ def _is_neither_heavy_nor_bounded(node: Node) -> bool:
 
     Those two kinds end a chain, which is a connected run of 16-bit nodes.
     """
-    return not (is_heavy_op(node) or node.op in traits.BOUNDS_RESULT)
+    return not (is_heavy_float_op(node) or node.op in traits.BOUNDS_RESULT)
 
 
 def _in_same_chain(producer: Node, reader: Node) -> bool:
-    return _is_neither_heavy_nor_bounded(producer) and not is_heavy_op(reader)
+    return _is_neither_heavy_nor_bounded(producer) and not is_heavy_float_op(reader)
 
 
 def _data_movement_outputs(use: Use) -> list[Value]:
@@ -47,9 +47,9 @@ class HalfArithmeticGraph:
     """The graph of the nodes that compute in 16 bits. `nodes` lists them in the order in which they run."""
 
     def __init__(self, program: Program, types: TypeTable) -> None:
-        self.program, self.type_of = program, types.actual
+        self.program, self.type_of = program, types.actual_type
         computing = (node for node in self.program.nodes() if self._compute_is_half_arithmetic(node))
-        self.nodes = sorted(computing, key=lambda node: self.program.position_by_value[node.outputs[0]])
+        self.nodes = sorted(computing, key=lambda node: self.program.topological_index_by_value[node.outputs[0]])
         self._computing = set(self.nodes)
         # The nodes that give a 16-bit result, and so round.
         self.rounding = [node for node in self.nodes if self.half_outputs(node)]
@@ -75,7 +75,7 @@ class HalfArithmeticGraph:
         """The value, and every value that data-movement ops such as Reshape or Concat move it into."""
         return downstream_values([value], _data_movement_outputs)
 
-    def half_nodes_reading(self, value: Value) -> list[Node]:
+    def half_arithmetic_readers_of(self, value: Value) -> list[Node]:
         """The 16-bit arithmetic nodes that read the value, directly or through ops such as Reshape."""
         readers = (
             node for copy in self.value_and_rearranged_copies(value) for node, _ in copy.uses if node in self._computing
@@ -86,7 +86,7 @@ class HalfArithmeticGraph:
     def readers_by_node(self) -> dict[Node, list[Node]]:
         """For each 16-bit arithmetic node, those that read its results."""
         return {
-            node: [r for value in self.half_outputs(node) for r in self.half_nodes_reading(value)]
+            node: [r for value in self.half_outputs(node) for r in self.half_arithmetic_readers_of(value)]
             for node in self.nodes
         }
 
@@ -115,10 +115,11 @@ class HalfArithmeticGraph:
             nodes, lambda node: self._readers_in_same_chain(node) + self._producers_in_same_chain(node)
         )
 
-    def nodes_plus_rest_of_chains(self, *nodes: Node) -> list[Node]:
-        """These nodes, their readers, and the 16-bit nodes that follow those, up to the end of each chain.
+    def nodes_and_downstream_in_chains(self, *nodes: Node) -> list[Node]:
+        """These nodes, their 16-bit readers, and the nodes downstream of those readers in the same chains.
 
-        A chain ends at an op with a bounded result, such as Softmax, or before a heavy op, such as MatMul.
+        A chain is a connected run of 16-bit nodes. It ends at an op with a bounded result, such as Softmax, or before a
+        heavy op, such as MatMul.
         """
         return reachable_from(
             [*nodes, *(reader for node in nodes for reader in self.readers_by_node[node])], self._readers_in_same_chain
@@ -150,9 +151,9 @@ class HalfArithmeticGraph:
     def nodes_plus_data_movement_between(
         self, wide: Collection[Node], constants: Iterable[Value], outputs: Collection[Value]
     ) -> set[Node]:
-        """The nodes in `wide`, plus the data-movement nodes, such as Reshape, that lie between them.
+        """The nodes in `wide`, plus the data-movement nodes, such as Reshape, on the paths between them.
 
-        Those on a path that starts at one of `constants`, or ends at one of `outputs`, are included too.
+        A path may also start at one of `constants`, or end at one of `outputs`.
         """
         starts = [*constants, *(value for node in wide for value in self.half_outputs(node))]
         reached = downstream_values(starts, _data_movement_outputs)

@@ -11,7 +11,7 @@ from onnxlint.ir.graph import STATE, Value
 from onnxlint.ir.memo import MemoizedValueFunction, sort_by_analysis_cost, take_until_inclusive
 from onnxlint.ir.types import TypeTable
 from onnxlint.model import tensors
-from onnxlint.model.dtypes import FLOATS, NUMBERS, holds
+from onnxlint.model.dtypes import FLOATS, NUMBERS, holds_all_values_of
 from onnxlint.model.model import Model
 from onnxlint.ops import traits
 
@@ -19,7 +19,7 @@ _MOST_SOURCES = 16  # a value that is made of more constants counts as computed,
 
 
 class LargeTensorReader:
-    """Answers questions about large stored tensors, reading their data in chunks and only on request."""
+    """Reads large stored tensors in chunks, on request, to find their range and what a Cast does to them."""
 
     def __init__(self, model: Model) -> None:
         self.model = model
@@ -29,7 +29,7 @@ class LargeTensorReader:
 
     def worst_cast_effect(self, value: Value, dtype: str) -> CastEffect:
         """The worst effect that a Cast to `dtype` has on any of the tensor's numbers."""
-        if value.stored_tensor is None or holds(dtype, value.stored_type or ""):
+        if value.stored_tensor is None or holds_all_values_of(dtype, value.stored_type or ""):
             return CastEffect.EXACT
         if dtype not in NUMBERS:
             return CastEffect.OVERFLOWS
@@ -107,7 +107,7 @@ class ConstantAnalysis:
             and (number := tensors.read_raw_float_scalar(value.stored_tensor)) is not None
         ):
             return ConstantNumbers((number,), (), (value,))
-        stored = self._source_before_reshapes_and_casts(value) if _reshape_or_cast_source(value) else value
+        stored = self._source_before_reshapes_and_casts(value) if _reshape_neg_or_cast_source(value) else value
         if stored.stored_tensor is None or tensors.element_count(stored.stored_tensor) > tensors.SMALL:
             return None
         known = self.known(value)
@@ -116,7 +116,7 @@ class ConstantAnalysis:
     def _source_before_reshapes_and_casts(self, value: Value) -> Value:
         """The value at the start of the chain of reshapes, negations and Casts that produces this value."""
         path: dict[Value, None] = {}
-        while value not in self._wrapped and value not in path and (inner := _reshape_or_cast_source(value)):
+        while value not in self._wrapped and value not in path and (inner := _reshape_neg_or_cast_source(value)):
             path[value] = None
             value = inner
         core = self._wrapped.get(value, value)
@@ -130,12 +130,12 @@ class ConstantAnalysis:
         if (value, dtype) not in self._fits:
             fits = [rounding.classify_cast_effect(number, dtype) for number in known.numbers]
             fits += [self.stored.worst_cast_effect(large, dtype) for large in known.unread_tensors]
-            if self.is_overridable(value) and not holds(dtype, self.types.actual(value) or ""):
+            if self.is_overridable(value) and not holds_all_values_of(dtype, self.types.actual_type(value) or ""):
                 fits.append(CastEffect.ROUNDED if dtype in FLOATS else CastEffect.TRUNCATED)
             self._fits[value, dtype] = max(fits, default=CastEffect.EXACT)
         return self._fits[value, dtype]
 
-    def overflows(self, value: Value, dtype: str) -> bool:
+    def constant_overflows_type(self, value: Value, dtype: str) -> bool:
         """Whether the value is a constant with a number beyond the range of `dtype`."""
         if (known := self.known(value)) is None:
             return False
@@ -149,7 +149,7 @@ class ConstantAnalysis:
         known = self.known(value) if self.model.allows_overriding_initializers else None
         return known is not None and any(source.is_model_input for source in known.sources)
 
-    def fits_type(self, value: Value, dtype: str, worst: CastEffect = CastEffect.ROUNDED) -> bool:
+    def constant_fits_type(self, value: Value, dtype: str, worst: CastEffect = CastEffect.ROUNDED) -> bool:
         """Whether the value is a constant that survives a Cast to `dtype`.
 
         `worst` is the worst effect on a number that is still accepted: by default, rounding.
@@ -158,7 +158,7 @@ class ConstantAnalysis:
         return fit is not None and fit <= worst
 
     def _operands_until_non_constant(self, value: Value) -> Iterator[Value]:
-        """Yield the operands of the value's producer, and stop after the first that is not a constant.
+        """Yield the operands that constant folding needs for the value, up to the first non-constant one.
 
         One such operand shows that the value is no constant either, so the rest need no analysis.
         """
@@ -180,7 +180,7 @@ class ConstantAnalysis:
             return None
         parts = [part for part in map(self.known, ingredients) if part]
         if cast_source(value):
-            return _fold_cast(parts[0], self.types.actual(value) or "")
+            return _fold_cast(parts[0], self.types.actual_type(value) or "")
         if value.node and value.producer_op in traits.ADDS_ZEROS:  # or, for a Pad up to opset 10, its attribute
             parts.append(ConstantNumbers((value.node.float_attribute("value", 0),), (), ()))
         if len(parts) == 1 and value.producer_op not in traits.ARITHMETIC:
@@ -189,18 +189,18 @@ class ConstantAnalysis:
         if len(sources) > _MOST_SOURCES:
             return None
         if value.producer_op in traits.ARITHMETIC:
-            return _fold_arithmetic(value.producer_op, self.types.actual(value), parts, sources)
+            return _fold_arithmetic(value.producer_op, self.types.actual_type(value), parts, sources)
         numbers = tuple(dict.fromkeys(number for part in parts for number in part.numbers))
         return ConstantNumbers(
             numbers, tuple({large: None for part in parts for large in part.unread_tensors}), sources
         )
 
     def _type_sources_if_float64(self, value: Value) -> list[Value]:
-        return type_sources(value) if self.types.actual(value) == "float64" else []
+        return type_sources(value) if self.types.actual_type(value) == "float64" else []
 
     def _is_float64_due_to_constants(self, value: Value) -> bool:
         """Whether the value is a float64 constant, or gets the type float64 from such constants alone."""
-        if self.types.actual(value) != "float64":
+        if self.types.actual_type(value) != "float64":
             return False
         if value.stored_type:
             return True
@@ -208,7 +208,7 @@ class ConstantAnalysis:
         return bool(doubles) and all(self.is_float64_from_constants(source) for source in doubles)
 
 
-def _reshape_or_cast_source(value: Value) -> Value | None:
+def _reshape_neg_or_cast_source(value: Value) -> Value | None:
     """The input of the reshape, Neg or Cast that produces this value. None if no such op does.
 
     For an input of a function, it is the argument that the caller passes.
@@ -233,7 +233,7 @@ def _foldable_operands(value: Value) -> list[Value]:
 
 def _fold_cast(known: ConstantNumbers, dtype: str) -> ConstantNumbers | None:
     """The numbers after a Cast to `dtype`. None if that is undefined, or would take reading a large tensor."""
-    if any(not holds(dtype, large.stored_type or "") for large in known.unread_tensors):
+    if any(not holds_all_values_of(dtype, large.stored_type or "") for large in known.unread_tensors):
         return None
     numbers = [rounding.cast_number(number, dtype) for number in known.numbers]
     if None in numbers:
@@ -246,7 +246,7 @@ def _fold_arithmetic(
 ) -> ConstantNumbers | None:
     """Constant-fold an arithmetic op, and return the result's numbers, or None if it cannot be folded.
 
-    Each operand must hold one distinct number, except that of a Neg.
+    A Neg folds for any small constant. Any other op must give floats, and each operand must hold one distinct number.
     """
     if op == "Neg" and not parts[0].unread_tensors:
         return parts[0]._replace(numbers=tuple(-number for number in parts[0].numbers))

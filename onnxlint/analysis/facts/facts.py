@@ -13,7 +13,7 @@ class ProgramFacts(ValueFacts):
     """The analyses of single values (constants, ranges), plus the search for patterns such as norms."""
 
     @cached_property
-    def idioms(self) -> "IdiomFinder":
+    def idiom_finder(self) -> "IdiomFinder":
         from onnxlint.analysis.facts.idioms.idioms import IdiomFinder  # a clean check seldom needs them
 
         return IdiomFinder(self)

@@ -11,7 +11,7 @@ from onnxlint.analysis.facts.quantized.quantizers import upstream_quantized_outp
 from onnxlint.analysis.facts.rounding import CastEffect
 from onnxlint.ir.flow import MatchingUseSearch
 from onnxlint.ir.graph import Node, Program, Use, Value
-from onnxlint.model.dtypes import ALL_FLOATS, BITS, FLOATS, INTS, NUMBERS, holds
+from onnxlint.model.dtypes import ALL_FLOATS, BITS, FLOATS, INTS, NUMBERS, holds_all_values_of
 from onnxlint.ops import traits
 
 # Smaller integers would be the bit patterns of subnormal floats, which no weight is.
@@ -19,7 +19,7 @@ _SMALLEST_HALF_PATTERN, _SMALLEST_FLOAT_PATTERN = 2**10, 2**23
 
 
 class CastLoss(Enum):
-    """What a conversion to another type loses, beyond rounding."""
+    """The kinds of information that a Cast can lose, other than by rounding."""
 
     SCALE = auto()  # quantised integers become floats without being scaled
     SIGN = auto()  # quantised integers change their type, and with it their zero point
@@ -29,10 +29,13 @@ class CastLoss(Enum):
 
 
 def classify_cast_loss(facts: ProgramFacts, value: Value, source: str, target: str) -> CastLoss | None:
-    """What converting the value from `source` to `target` would lose, or None if that is only rounding."""
+    """What a Cast of the value from `source` to `target` would lose, besides rounding. None if nothing.
+
+    A non-constant value that is cast to a float type is not checked for overflow.
+    """
     if source in INTS and source != target and upstream_quantized_output(value):
         return CastLoss.SCALE if target in FLOATS else CastLoss.SIGN
-    if source not in NUMBERS or holds(target, source) or target == "bool":
+    if source not in NUMBERS or holds_all_values_of(target, source) or target == "bool":
         return None
     if (fit := facts.constants.worst_cast_effect(value, target)) is not None:
         return None if fit <= CastEffect.ROUNDED else CastLoss.CONSTANT
@@ -41,14 +44,18 @@ def classify_cast_loss(facts: ProgramFacts, value: Value, source: str, target: s
     return CastLoss.FRACTION if source in FLOATS else CastLoss.HIGH_BITS
 
 
-def is_int_and_float_of_same_width(integer: str, float_: str) -> bool:
+def are_same_width_int_and_float(integer: str, float_: str) -> bool:
     """Whether `integer` is an integer type and `float_` a float type, and both have the same number of bits."""
     return integer in INTS and float_ in ALL_FLOATS and BITS[integer] == BITS[float_]
 
 
 def looks_like_float_bit_patterns(facts: ProgramFacts, value: Value, integer: str, float_: str) -> bool:
-    """Whether an integer constant's numbers are large enough to be the bit patterns of floats."""
-    if not is_int_and_float_of_same_width(integer, float_) or not (known := facts.constants.known(value)):
+    """Whether a constant of type `integer` may really hold the bit patterns of floats of type `float_`.
+
+    The types must be equally wide, and a number must be large enough to be a normal float's pattern. A large tensor is
+    not read, and is assumed to have such a number.
+    """
+    if not are_same_width_int_and_float(integer, float_) or not (known := facts.constants.known(value)):
         return False
     if BITS[integer] > 16 and integer.startswith("int") and facts.is_scalar(value):
         return False  # a large literal
@@ -79,14 +86,17 @@ class LossyCast(NamedTuple):
 
 
 def find_lossy_constant_casts(program: Program, constants: ConstantAnalysis) -> Iterator[LossyCast]:
-    """Each Cast that changes a small constant by more than rounding."""
+    """Each Cast that truncates a small constant, flushes it to zero or makes it overflow.
+
+    A Cast that flushes only some numbers to zero is left out, as tiny weights are flushed harmlessly.
+    """
     type_of = constants.types.intended
     compared = MatchingUseSearch(lambda use: use.node.op in traits.COMPARISONS)
     for node in program.nodes_with_op(*traits.CASTS):
         if not (source := node.input(0)) or not node.outputs or not node.outputs[0].uses:
             continue
         start, target = type_of(source), type_of(node.outputs[0])
-        if not start or target not in FLOATS | INTS or holds(target, start):
+        if not start or target not in FLOATS | INTS or holds_all_values_of(target, start):
             continue
         if not (known := constants.small_constant_numbers(source)):
             continue

@@ -22,7 +22,7 @@ from onnxlint.ir.constraints import constraint_of_use, is_cast_input, is_model_o
 from onnxlint.ir.flow import values_one_step_downstream
 from onnxlint.ir.graph import TypeConstraint, Use, Value, operand
 from onnxlint.ir.memo import MemoizedValueFunction
-from onnxlint.model.dtypes import FLOATS, INTS, holds
+from onnxlint.model.dtypes import FLOATS, INTS, holds_all_values_of
 from onnxlint.ops import traits
 from onnxlint.ops.value_range import INF, RangeFitsType, largest_finite, smallest_usable_magnitude
 
@@ -110,13 +110,13 @@ class NarrowingJudge:
         """The first risk of rounding only this op's operands and results to the narrow type. None if that is safe."""
         if self._commutes_with_later_narrowing(constraint):
             return None
-        operand_harm = _first_risk(self._operand_risk(constraint, use) for use in constraint.uses)
-        return operand_harm or _first_risk(map(self._result_risk, constraint.outputs))
+        operand_harm = _first_risk(self._risk_of_narrowing_operand(constraint, use) for use in constraint.uses)
+        return operand_harm or _first_risk(map(self._risk_of_narrowing_result, constraint.outputs))
 
     def is_exact_in_narrow_type(self, value: Value) -> bool:
         """Whether the narrow type holds the value without rounding."""
         if self._is_non_overridable_tensor(value):
-            return self._constants.fits_type(value, self.narrow, CastEffect.EXACT)
+            return self._constants.constant_fits_type(value, self.narrow, CastEffect.EXACT)
         return self._estimate(value).is_exact_in(self.narrow)
 
     def is_provably_out_of_range(self, value: Value) -> bool:
@@ -138,12 +138,12 @@ class NarrowingJudge:
 
     def _use_hides_rounding_error(self, use: Use) -> bool:
         """Whether this input is rounded to the narrow type in any case, so that rounding it earlier is harmless."""
-        return self._is_narrowed_anyway(use)
+        return self._is_narrowed_or_unread_at_use(use)
 
     def _is_non_overridable_tensor(self, value: Value) -> bool:
         return value.stored_tensor is not None and not self._constants.is_overridable(value)
 
-    def _operand_risk(self, constraint: TypeConstraint, use: Use) -> NarrowingRisk | None:
+    def _risk_of_narrowing_operand(self, constraint: TypeConstraint, use: Use) -> NarrowingRisk | None:
         value = operand(use)
         if self.is_exact_in_narrow_type(value):
             return None
@@ -153,7 +153,7 @@ class NarrowingJudge:
             value, self._sensitivity.use_sensitivity(use), carriers
         )
 
-    def _result_risk(self, value: Value) -> NarrowingRisk | None:
+    def _risk_of_narrowing_result(self, value: Value) -> NarrowingRisk | None:
         if not self._would_gain_rounding_error(value):
             return None
         return self._overflow_or_underflow_risk(value) or self._precision_loss_risk(
@@ -183,8 +183,9 @@ class NarrowingJudge:
     def _underflow_risk(self, value: Value) -> NarrowingRisk | None:
         estimate = self._estimate(value)
         # Next to a pole, even data's smallest numbers matter.
-        may_vanish = estimate.is_rounded_activation and estimate.range.distance_from_zero < smallest_usable_magnitude(
-            self.narrow
+        may_vanish = (
+            estimate.is_rounded_activation
+            and estimate.range.min_distance_from_zero < smallest_usable_magnitude(self.narrow)
         )
         if estimate.may_underflow(self.narrow) or (may_vanish and self._sensitivity.reaches_divisor_root_or_log(value)):
             keeps_exponents = smallest_usable_magnitude(self.narrow) == smallest_usable_magnitude("float32")
@@ -196,8 +197,8 @@ class NarrowingJudge:
     ) -> NarrowingRisk | None:
         """The risk that rounding the value loses digits that later nodes need, or None.
 
-        `carriers` are the results that inherit the error. If one is already rounded as coarsely, the error matters
-        less.
+        `level` is how sensitive those nodes are. `carriers` are results that inherit the value's relative error. If the
+        value or a carrier is already rounded as coarsely as the narrow type, only the level `EXACT` is a risk.
         """
         has_noise = any(
             self._estimate(carrier).is_rounded_as_coarsely_as(self.narrow) for carrier in (value, *carriers)
@@ -206,10 +207,10 @@ class NarrowingJudge:
             return NarrowingRisk(RiskKind.DIGITS, value, self.narrow)
         return None
 
-    def _is_narrowed_anyway(self, use: Use) -> bool:
-        """Whether the model rounds this input to the narrow type in any case, or does not read its numbers."""
+    def _is_narrowed_or_unread_at_use(self, use: Use) -> bool:
+        """Whether the model already rounds this input to the narrow type, or reads only its shape."""
         if is_cast_input(use):
-            return self._types.actual(use.node.outputs[0]) == self.narrow
+            return self._types.actual_type(use.node.outputs[0]) == self.narrow
         if is_model_output(use):
             return operand(use).declared == self.narrow
         constraint = constraint_of_use(use)
@@ -225,13 +226,13 @@ class NarrowingJudge:
 
         def is_narrowed_here_or_later(use: Use) -> bool:
             later = self._outputs_commuting_with_cast(use)
-            return self._is_narrowed_anyway(use) or (bool(later) and all(map(self._is_rounded_later, later)))
+            return self._is_narrowed_or_unread_at_use(use) or (bool(later) and all(map(self._is_rounded_later, later)))
 
         return all(map(is_narrowed_here_or_later, value.uses))
 
     def _outputs_narrowed_along_with(self, value: Value) -> list[Value]:
         """The results of the value's readers that would become narrow only because the value does."""
-        uses = (use for use in value.uses if not is_cast_input(use) and not self._is_narrowed_anyway(use))
+        uses = (use for use in value.uses if not is_cast_input(use) and not self._is_narrowed_or_unread_at_use(use))
         return [later for use in uses for later in same_type_or_cast_outputs(use)]
 
     def _find_first_downstream_risk(self, value: Value) -> NarrowingRisk | None:
@@ -288,7 +289,7 @@ class _LenientFloat32Judge(NarrowingJudge):
     def risk_including_downstream(self, constraint: TypeConstraint) -> NarrowingRisk | None:
         if self._commutes_with_later_narrowing(constraint):
             return None
-        harms = [self._operand_risk(constraint, use) for use in constraint.uses]
+        harms = [self._risk_of_narrowing_operand(constraint, use) for use in constraint.uses]
         if not any(map(self._is_computed_in_float32_or_less, constraint.operands)):
             harms += [
                 self._risk_of_rounding_value(value, self._sensitivity.value_sensitivity(value))
@@ -299,7 +300,7 @@ class _LenientFloat32Judge(NarrowingJudge):
     def is_exact_in_narrow_type(self, value: Value) -> bool:
         return self._is_computed_in_float32_or_less(value) or super().is_exact_in_narrow_type(value)
 
-    def _operand_risk(self, constraint: TypeConstraint, use: Use) -> NarrowingRisk | None:
+    def _risk_of_narrowing_operand(self, constraint: TypeConstraint, use: Use) -> NarrowingRisk | None:
         value = operand(use)
         if self.is_exact_in_narrow_type(value):
             return None
@@ -308,7 +309,7 @@ class _LenientFloat32Judge(NarrowingJudge):
         ):
             return NarrowingRisk(RiskKind.DIGITS, value, self.narrow)
         level = self._sensitivity.use_sensitivity(use)
-        if self._types.actual(value) not in INTS:  # frameworks round an integer that meets float32 data
+        if self._types.actual_type(value) not in INTS:  # frameworks round an integer that meets float32 data
             level = max(level, self._sensitivity.sensitivity_of_reader_alone(use))
         return self._risk_of_rounding_value(value, level)
 
@@ -317,7 +318,7 @@ class _LenientFloat32Judge(NarrowingJudge):
         if estimate.is_exact_in(self.narrow):
             return None
         # Of a quotient of integers nothing may be known, and yet it is far from the limit.
-        is_float64_data = self._types.actual(value) == "float64" and not self._constants.is_float64_from_constants(
+        is_float64_data = self._types.actual_type(value) == "float64" and not self._constants.is_float64_from_constants(
             value
         )
         if (peak < INF or is_float64_data) and estimate.may_overflow(self.narrow):
@@ -336,13 +337,13 @@ class _LenientFloat32Judge(NarrowingJudge):
         return 0 < self._ranges.range_of(total).peak * MOST_ERROR_GROWTH < self._ranges.range_of(term).peak
 
     def _is_computed_in_float32_or_less(self, value: Value) -> bool:
-        """Whether the value is not a constant, and is float32 or a narrower float whichever fix is applied."""
+        """Whether the value is not a constant, and is a float of at most 32 bits that no fix will widen."""
         held = self._ranges.held_in(value)
-        return held in FLOATS and holds(self.narrow, held) and not self._constants.known(value)
+        return held in FLOATS and holds_all_values_of(self.narrow, held) and not self._constants.known(value)
 
     def _use_hides_rounding_error(self, use: Use) -> bool:
         if is_cast_input(use):
-            return self._is_narrowed_anyway(use)
+            return self._is_narrowed_or_unread_at_use(use)
         constraint = constraint_of_use(use)
         others = [value for value in constraint.operands if value is not operand(use)] if constraint else []
         return any(map(self._is_computed_in_float32_or_less, others))

@@ -8,7 +8,7 @@ from onnxlint.ir.constraints import cast_source
 from onnxlint.ir.flow import direct_source_values
 from onnxlint.ir.graph import Node, Program, Value
 from onnxlint.ir.memo import MemoizedValueFunction
-from onnxlint.model.dtypes import BITS, FLOATS, holds
+from onnxlint.model.dtypes import BITS, FLOATS, holds_all_values_of
 from onnxlint.ops import traits
 
 KEPT_WIDE_NOTE = "onnxlint: kept wide on purpose"  # in a heavy op's doc_string
@@ -38,7 +38,7 @@ class LayerPrecisions:
         self.layers = {
             node: type_
             for node in heavy
-            if facts.idioms.is_heavy_op_on_activations(node) and (type_ := self._layer_compute_type(node))
+            if facts.idiom_finder.is_heavy_op_on_activations(node) and (type_ := self._layer_compute_type(node))
         }
 
     def layer_counts_by_type(self) -> Counter[str]:
@@ -51,12 +51,14 @@ class LayerPrecisions:
             (type_ for type_ in self.layer_counts_by_type() if type_ in FLOATS), key=BITS.__getitem__, default=None
         )
 
-    def layers_wider_than(self, expected: str) -> list[Node]:
+    def float_layers_not_fitting_in(self, expected: str) -> list[Node]:
         """The layers that compute in a float type with numbers that the type `expected` cannot represent.
 
         So float16 and bfloat16 each count as wider than the other.
         """
-        return [node for node, type_ in self.layers.items() if type_ in FLOATS and not holds(expected, type_)]
+        return [
+            node for node, type_ in self.layers.items() if type_ in FLOATS and not holds_all_values_of(expected, type_)
+        ]
 
     def group_layers_by_type_origin(self, layers: list[Node]) -> list[TooWideLayerGroup]:
         """Group the layers by the upstream value that they inherit their type from, the largest group first."""
@@ -69,7 +71,7 @@ class LayerPrecisions:
         return sorted(regions, key=lambda region: -len(region.layers))
 
     def _topological_position(self, node: Node) -> int:
-        return max((self._program.position_by_value.get(value, 0) for value in node.outputs), default=0)
+        return max((self._program.topological_index_by_value.get(value, 0) for value in node.outputs), default=0)
 
     def _data_inputs_of_compute_type(self, node: Node) -> list[Value]:
         """The layer's inputs that have its compute type. Constants are left out, unless there is nothing else."""
@@ -100,15 +102,15 @@ class LayerPrecisions:
         return min(origins, key=self._origin_sort_key, default=value)
 
     def _origin_sort_key(self, origin: Value) -> tuple[bool, int]:
-        """A sort key for the values that a type may come from: activations first, and then the earliest.
+        """A sort key to choose among the values that a layer may inherit its type from.
 
-        Masks and sizes come last. They are computed early, but only take the type of the data that they are combined
-        with.
+        Activations come first, the earliest of them foremost. Masks and sizes come last: they are computed early, but
+        only take the type of the data that they are combined with.
         """
         source = cast_source(origin)
         is_from_integers = source is not None and self._type_of(source) not in FLOATS
         is_made_up = origin.node is not None and not source and not traits.has_trait(origin.producer_op, "indexes")
-        return is_from_integers or is_made_up, self._program.position_by_value.get(origin, 0)
+        return is_from_integers or is_made_up, self._program.topological_index_by_value.get(origin, 0)
 
 
 def is_marked_as_widened_on_purpose(layer: Node) -> bool:

@@ -67,7 +67,7 @@ class RangeEstimate(NamedTuple):
         return self.range._replace(smallest=self.smallest_relevant_magnitude).is_exact_in(dtype)
 
     def may_overflow(self, dtype: str) -> bool:
-        """Whether a number may exceed the type's largest. An activation may exceed it by a small margin."""
+        """Whether the value may be too large for this float type. An activation is allowed a small margin."""
         slack = assumptions.DATA_SLACK if self.is_rounded_activation else 0
         return self.range.peak > largest_finite(dtype) * (1 + slack)
 
@@ -76,7 +76,7 @@ class RangeEstimate(NamedTuple):
         # Finer data may hold numbers that matter and that this type cannot tell from zero.
         is_finer = self.is_rounded_activation and not self.is_rounded_as_coarsely_as(dtype)
         return (
-            self.range.distance_from_zero if is_finer else self.smallest_relevant_magnitude
+            self.range.min_distance_from_zero if is_finer else self.smallest_relevant_magnitude
         ) < smallest_usable_magnitude(dtype)
 
     def after_cast_to(self, dtype: str) -> "RangeEstimate":
@@ -120,7 +120,7 @@ def _estimate_op_result(op: str, result: ValueRange, operands: list[RangeEstimat
         return RangeEstimate(integer_range(0, assumptions.MOST_ELEMENTS))
     if kind == "size" or (operands and all(operand.is_size for operand in operands)):
         return _estimate_axis_size_result(op, result)
-    if not data or (ordinary := _smallest_magnitude_above_noise(op, operands)) is None:
+    if not data or (ordinary := _smallest_relevant_result_magnitude(op, operands)) is None:
         return RangeEstimate(result)
     return RangeEstimate(result, max(operand.rounded_to_bits for operand in data), ordinary)
 
@@ -134,10 +134,11 @@ def _estimate_axis_size_result(op: str, result: ValueRange) -> RangeEstimate:
     return RangeEstimate(result, is_size=kind in ("size", "picked", "largest", "least", "absolute"))
 
 
-def _smallest_magnitude_above_noise(op: str, operands: list[RangeEstimate]) -> float | None:
-    """The smallest magnitude of an op's result that must not underflow, or None if the op gives no bound.
+def _smallest_relevant_result_magnitude(op: str, operands: list[RangeEstimate]) -> float | None:
+    """The smallest magnitude of the op's result that still matters, given that an operand is an activation.
 
-    It applies where an operand is an activation. Anything smaller is lost in that activation's rounding error.
+    Anything smaller is lost in that activation's rounding error, and so may underflow. None if there is no rule for
+    this op and these operands.
     """
     first, last = operands[0], operands[-1]
     if op in traits.COMMUTES_WITH_ROUNDING:
@@ -149,7 +150,7 @@ def _smallest_magnitude_above_noise(op: str, operands: list[RangeEstimate]) -> f
             return max(operand.smallest_relevant_magnitude for operand in operands if operand.is_rounded_activation)
         case "product":
             return reduce(transfer.multiply_bounds, (operand.smallest_relevant_magnitude for operand in operands))
-        case "quotient" if first.is_rounded_activation or last.range.distance_from_zero:
+        case "quotient" if first.is_rounded_activation or last.range.min_distance_from_zero:
             return (
                 transfer.multiply_bounds(first.smallest_relevant_magnitude, 1 / last.range.peak)
                 if last.range.peak
@@ -159,7 +160,7 @@ def _smallest_magnitude_above_noise(op: str, operands: list[RangeEstimate]) -> f
             return math.sqrt(first.smallest_relevant_magnitude)
         case "power" if (exponent := last.range.single_number) is not None and 0 <= exponent < INF:
             return transfer.power_or_infinity(first.smallest_relevant_magnitude, exponent)
-        case "power" | "inverse" if first.range.distance_from_zero and first.is_rounded_activation:
+        case "power" | "inverse" if first.range.min_distance_from_zero and first.is_rounded_activation:
             return 0.0  # its range says how small it gets
         case "exponential":
             return 0.0

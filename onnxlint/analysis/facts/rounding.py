@@ -47,7 +47,7 @@ def cast_number(number: float, dtype: str) -> float | None:
 
 
 def classify_cast_effect(number: float, dtype: str) -> CastEffect:
-    """Whether a Cast to `dtype` keeps the number exact, rounds it, or damages it, and in which way."""
+    """The `CastEffect` that a Cast to `dtype` has on the number, such as exact, rounded or overflowing."""
     result = cast_number(number, dtype)
     if result is None:
         return CastEffect.OVERFLOWS

@@ -23,11 +23,11 @@ class RankAndScalarInference:
         self.rank: MemoizedValueFunction[int | None] = MemoizedValueFunction(
             _operands_deciding_rank, self._infer_rank, None
         )
-        self.is_scalar = MemoizedValueFunction(self._operands_deciding_is_scalar, self._infer_is_scalar, False)
+        self.is_scalar = MemoizedValueFunction(self._operands_for_scalar_inference, self._infer_is_scalar, False)
         self.is_python_number = MemoizedValueFunction(_direct_source_values, self._is_from_constants_and_sizes, False)
 
-    def _operands_deciding_is_scalar(self, value: Value) -> Iterable[Value]:
-        if spreading := _broadcast_operands(value):
+    def _operands_for_scalar_inference(self, value: Value) -> Iterable[Value]:
+        if spreading := _operands_that_must_be_scalars(value):
             return take_until_inclusive(lambda operand: not self.is_scalar(operand), spreading)
         follows = (
             value.producer_op in traits.ELEMENTWISE
@@ -37,10 +37,10 @@ class RankAndScalarInference:
         return _direct_source_values(value) if follows else []
 
     def _infer_is_scalar(self, value: Value) -> bool:
-        if value.node and self._extracts_one_dimension(value.node):
+        if value.node and self._extracts_one_axis_size(value.node):
             return True
         # Most tensors can be told by their neighbours, while their rank may take all that lies upstream.
-        if _is_from_op_with_weight_matrix(value) or not all(map(self.is_scalar, _broadcast_operands(value))):
+        if _is_from_op_with_weight_matrix(value) or not all(map(self.is_scalar, _operands_that_must_be_scalars(value))):
             return False
         if self.rank(value) == 0:
             return True
@@ -57,8 +57,8 @@ class RankAndScalarInference:
             return bool(sources) and all(map(self.is_scalar, sources))
         return _crosses_scope_with_same_shape(value) and all(map(self.is_scalar, sources))
 
-    def _extracts_one_dimension(self, node: Node) -> bool:
-        """Whether the node takes a single dimension from a tensor's shape, as exporters often do to get a size."""
+    def _extracts_one_axis_size(self, node: Node) -> bool:
+        """Whether the node takes the size of one axis from a tensor's shape, as exporters often do."""
         if node.op == "Shape":
             start, end = node.int_attribute("start"), node.int_attribute("end", _NO_END)
         elif node.op in ("Slice", "Gather") and len(node.inputs) > 1 and node.inputs[0].producer_op == "Shape":
@@ -138,7 +138,8 @@ def squeezes_all_unit_axes(node: Node) -> bool:
 def _squeezed_rank(value: Value) -> int | None:
     """The value's rank after all axes of size 1 are removed, or None if that is unknown.
 
-    It is known for a stored tensor, and for a value whose declared shape has an axis longer than 1.
+    It is exact for a stored tensor. Otherwise it counts the declared axes that are longer than 1, ignoring symbolic
+    ones, and is None if there are none.
     """
     if value.full_stored_tensor is not None:
         return sum(size != 1 for size in value.full_stored_tensor.dims)
@@ -173,7 +174,7 @@ def _operands_deciding_rank(value: Value) -> list[Value]:
     )
 
 
-def _broadcast_operands(value: Value) -> list[Value]:
+def _operands_that_must_be_scalars(value: Value) -> list[Value]:
     """The operands that must all be scalars for the value to be one, since they broadcast into it."""
     node = value.node
     if node is None or node.bodies or _declared_rank(value) == 0:

@@ -40,7 +40,9 @@ class SensitivityAnalysis:
     def __init__(self, ranges: RangeAnalysis, is_last: Callable[[Use], bool]) -> None:
         self._types, self._ranges, self._is_last = ranges.constants.types, ranges, is_last
         self._of_value = MemoizedValueFunction(
-            self._values_computed_from, self._value_sensitivity_and_singularity, (RoundingSensitivity.RELATIVE, False)
+            self._direct_results_inheriting_error,
+            self._value_sensitivity_and_reaches_pole,
+            (RoundingSensitivity.RELATIVE, False),
         )
         self._reaches_step = MatchingUseSearch(self._discretizes_input, _LIGHT)
         self._of_sum: dict[TypeConstraint, RoundingSensitivity] = {}
@@ -50,7 +52,7 @@ class SensitivityAnalysis:
         return self._of_value(value)[0]
 
     def reaches_divisor_root_or_log(self, value: Value) -> bool:
-        """Whether the value reaches a divisor, a root or a logarithm."""
+        """Whether the value, or one computed from it, is a divisor or the input of a root or a logarithm."""
         return self._of_value(value)[1]
 
     def sensitivity_of_reader_alone(self, use: Use) -> RoundingSensitivity:
@@ -59,7 +61,7 @@ class SensitivityAnalysis:
 
     def use_sensitivity(self, use: Use) -> RoundingSensitivity:
         """How much an error in this input is magnified by its reader and by all that follows."""
-        return self._use_sensitivity_and_singularity(use)[0]
+        return self._use_sensitivity_and_reaches_pole(use)[0]
 
     def adds_mask_before_softmax(self, constraint: TypeConstraint) -> bool:
         """Whether this op adds a mask to scores that go nowhere but to a Softmax."""
@@ -67,18 +69,18 @@ class SensitivityAnalysis:
         is_softmaxed = constraint.op in traits.SUMS and all(map(masks.only_reaches_softmax, constraint.outputs))
         return is_softmaxed and any(map(is_additive_mask_range, self._signed_term_ranges(constraint)))
 
-    def _values_computed_from(self, value: Value) -> list[Value]:
+    def _direct_results_inheriting_error(self, value: Value) -> list[Value]:
         return [result for use in value.uses if not self._is_last(use) for result in same_type_or_cast_outputs(use)]
 
-    def _value_sensitivity_and_singularity(self, value: Value) -> tuple[RoundingSensitivity, bool]:
+    def _value_sensitivity_and_reaches_pole(self, value: Value) -> tuple[RoundingSensitivity, bool]:
         """The value's sensitivity to rounding, and whether it reaches a divisor, a root or a logarithm.
 
         Those are singular at zero, so they magnify the error of a sum before them whose terms cancel.
         """
-        found = [self._use_sensitivity_and_singularity(use) for use in value.uses]
+        found = [self._use_sensitivity_and_reaches_pole(use) for use in value.uses]
         return max((level for level, _ in found), default=RoundingSensitivity.RELATIVE), any(pole for _, pole in found)
 
-    def _use_sensitivity_and_singularity(self, use: Use) -> tuple[RoundingSensitivity, bool]:
+    def _use_sensitivity_and_reaches_pole(self, use: Use) -> tuple[RoundingSensitivity, bool]:
         if self._is_last(use):
             # The error may still change the last digit that the Cast keeps.
             tips_step = is_cast_input(use) and self._reaches_step.use_leads_to_match(use)
@@ -88,11 +90,15 @@ class SensitivityAnalysis:
         return max([self._reader_sensitivity(use, meets_pole), *(level for level, _ in later)]), meets_pole
 
     def _reader_sensitivity(self, use: Use, meets_pole: bool) -> RoundingSensitivity:
-        """How much the reader alone magnifies an error, given whether a divisor, root or logarithm follows."""
+        """How much the reading node alone magnifies an error in this input.
+
+        `meets_pole` says that the input goes on to a divisor, a root or a logarithm, which makes cancellation in a sum
+        worse.
+        """
         if is_cast_input(use):
             return (
                 RoundingSensitivity.RELATIVE
-                if self._types.actual(use.node.outputs[0]) in FLOATS
+                if self._types.actual_type(use.node.outputs[0]) in FLOATS
                 else RoundingSensitivity.EXACT
             )
         constraint = constraint_of_use(use)
@@ -102,7 +108,7 @@ class SensitivityAnalysis:
         if (
             constraint.kind == STATE
             or (op == "Pow" and not self._is_pow_base_with_small_exponent(use))
-            or self._is_log1p(use)
+            or self._is_input_of_log_one_plus_x(use)
         ):
             return RoundingSensitivity.EXACT
         if op in traits.SUMS:
@@ -117,7 +123,7 @@ class SensitivityAnalysis:
     def _discretizes_input(self, use: Use) -> bool:
         """Whether the op turns a float into a whole number or a choice."""
         if is_cast_input(use):
-            return self._types.actual(use.node.outputs[0]) in INTS
+            return self._types.actual_type(use.node.outputs[0]) in INTS
         return use.node.op in traits.DISCRETE
 
     def _is_divisor_root_or_log_input(self, use: Use) -> bool:
@@ -129,7 +135,7 @@ class SensitivityAnalysis:
     def _is_pow_base_with_small_exponent(self, use: Use) -> bool:
         return use.slot == 0 and self._ranges.range_of(use.node.inputs[-1]).peak <= _LARGEST_EXPONENT
 
-    def _is_log1p(self, use: Use) -> bool:
+    def _is_input_of_log_one_plus_x(self, use: Use) -> bool:
         """Whether this use is the input of `Log(1 + x)`, where the sum keeps a small `x` only in its last digits."""
         if use.node.op != "Log" or source_before_identities(operand(use)).producer_op not in traits.SUMS:
             return False

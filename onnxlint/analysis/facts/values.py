@@ -38,10 +38,10 @@ class ValueFacts:
 
     @cached_property
     def ranges(self) -> "RangeAnalysis":
-        """The analysis that gives each value's range of numbers, taking it to have the type its producer gives."""
+        """The analysis of each value's range of numbers. It assumes the types that the values actually have."""
         from onnxlint.analysis.facts.ranges import RangeAnalysis
 
-        return RangeAnalysis(self.constants, self.attention_mask_flow, self.types.actual)
+        return RangeAnalysis(self.constants, self.attention_mask_flow, self.types.actual_type)
 
     @cached_property
     def attention_mask_flow(self) -> "AttentionMaskFlow":
@@ -78,7 +78,7 @@ class ValueFacts:
 
         def is_or_uses_unfit_constant(value: Value) -> bool:
             if self.constants.known(value):
-                return not self.constants.fits_type(value, dtype)
+                return not self.constants.constant_fits_type(value, dtype)
             return any(map(self._extreme[dtype], operands_of_computed_scalar(value)))
 
         return self._extreme.setdefault(

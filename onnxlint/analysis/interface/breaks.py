@@ -20,7 +20,7 @@ class PortPair(NamedTuple):
 
 
 class BreakingChange(NamedTuple):
-    """A change to an input or an output that would break a caller."""
+    """A change to a model's inputs, outputs or class labels that would break a caller."""
 
     side: Side
     name: str | None  # as callers know it; None if the order is what changed
@@ -82,7 +82,7 @@ def find_breaking_changes(old: ModelInterface, new: ModelInterface) -> Iterator[
                     f"{side} {pair.new.name}",
                 )
                 yield BreakingChange(side, pair.new.name, what, "required", (f"no {port}", port))
-        if _does_new_order_break_callers(side, paired, after):
+        if _does_port_order_break_callers(side, paired, after):
             was, now = _join_quoted_names(before), _join_quoted_names(after)
             states = f"{side}s {was}", f"{side}s {now}"
             yield BreakingChange(side, None, f"were in the order {was}, and are now {now}", states[1], states)
@@ -145,7 +145,7 @@ def _describe_only_added_port(side: Side, paired: Sequence[PortPair]) -> str:
     return f", and the new {side} is `{added[0].name}`, {added[0].type_and_shape_text}" if len(added) == 1 else ""
 
 
-def _does_new_order_break_callers(side: Side, paired: Sequence[PortPair], after: Sequence[InterfacePort]) -> bool:
+def _does_port_order_break_callers(side: Side, paired: Sequence[PortPair], after: Sequence[InterfacePort]) -> bool:
     """Whether the inputs or outputs were reordered in a way that breaks callers who use them by position.
 
     A shift that only follows from another breaking change, such as a removal, does not count.

@@ -8,7 +8,7 @@ from onnxlint.analysis.typecheck.checker import TypeCheckResult
 from onnxlint.ir.declarations import Dims, declared_dims, declared_type
 from onnxlint.ir.graph import UNDEFINED, Program
 from onnxlint.model.dtypes import type_inside_container
-from onnxlint.model.proto import ValueInfoProto, text
+from onnxlint.model.proto import ValueInfoProto, field_as_str
 
 STANDARD = "ai.onnx"
 _ML = "ai.onnx.ml"
@@ -44,18 +44,18 @@ class ModelInterface(NamedTuple):
 def read_interface(typing: TypeCheckResult) -> ModelInterface:
     """Read a model's inputs, outputs, class labels and versions."""
     program = typing.program
-    graph, main, weights = program.model.proto.graph, program.main, _weight_inputs_no_caller_feeds(program)
+    graph, main, weights = program.model.proto.graph, program.main, _weights_never_fed_by_callers(program)
 
     def make_port(declaration: ValueInfoProto, *, is_input: bool) -> InterfacePort:
-        name, type_ = text(declaration.name), declared_type(declaration)
+        name, type_ = field_as_str(declaration.name), declared_type(declaration)
         value = main.values.get(name)
         if type_ in (None, UNDEFINED):
-            type_ = typing.types.actual(value) if value and not is_input else None
+            type_ = typing.types.actual_type(value) if value and not is_input else None
         has_default = bool(value and value.stored_type) or type_inside_container(type_, "optional") is not None
         return InterfacePort(name, type_, declared_dims(declaration), is_input and has_default)
 
     return ModelInterface(
-        tuple(make_port(each, is_input=True) for each in graph.input if text(each.name) not in weights),
+        tuple(make_port(each, is_input=True) for each in graph.input if field_as_str(each.name) not in weights),
         tuple(make_port(each, is_input=False) for each in graph.output),
         _used_opset_versions(program),
         program.model.proto.ir_version,
@@ -67,8 +67,8 @@ def read_interface(typing: TypeCheckResult) -> ModelInterface:
 def _class_labels(program: Program) -> Iterator[Labels]:
     for node in program.nodes():
         for attribute in node.proto.attribute if node.proto.domain == _ML else ():
-            if text(attribute.name).startswith("classlabels_") and (attribute.strings or attribute.ints):
-                yield tuple(map(text, attribute.strings)) or tuple(attribute.ints)
+            if field_as_str(attribute.name).startswith("classlabels_") and (attribute.strings or attribute.ints):
+                yield tuple(map(field_as_str, attribute.strings)) or tuple(attribute.ints)
 
 
 def with_float_types_unified(interface: ModelInterface) -> ModelInterface:
@@ -89,11 +89,15 @@ def format_class_labels(labels: Iterable[Labels], most: int | None = None) -> st
     return "; ".join(", ".join(each) for each in lists)
 
 
-def _weight_inputs_no_caller_feeds(program: Program) -> frozenset[str]:
-    """The weights that are listed as inputs only because an exporter lists them all. No caller feeds those."""
+def _weights_never_fed_by_callers(program: Program) -> frozenset[str]:
+    """The names of the initializers that callers are not expected to feed, even if listed as model inputs.
+
+    That is all of them if the model cannot have initializers overridden, or if it has layers and its exporter listed
+    every initializer as an input. Otherwise it is none.
+    """
     graph = program.model.proto.graph
-    stored = frozenset(text(tensor.name) for tensor in graph.initializer)
-    lists_all = stored <= {text(each.name) for each in graph.input}
+    stored = frozenset(field_as_str(tensor.name) for tensor in graph.initializer)
+    lists_all = stored <= {field_as_str(each.name) for each in graph.input}
     has_layers = len(stored) > 1 and any(len(tensor.dims) > 1 for tensor in graph.initializer)
     return stored if not program.model.allows_overriding_initializers or (lists_all and has_layers) else frozenset()
 
@@ -104,9 +108,9 @@ def _used_opset_versions(program: Program) -> dict[str, int]:
     Calls of the model's own functions do not count, as a runtime need not implement those.
     """
     proto = program.model.proto
-    used = {text(node.proto.domain) or STANDARD for node in program.nodes() if not node.is_call}
+    used = {field_as_str(node.proto.domain) or STANDARD for node in program.nodes() if not node.is_call}
     opsets: dict[str, int] = {}
     for entry in (*proto.opset_import, *(entry for function in proto.functions for entry in function.opset_import)):
-        if (domain := text(entry.domain) or STANDARD) in used or domain == STANDARD:
+        if (domain := field_as_str(entry.domain) or STANDARD) in used or domain == STANDARD:
             opsets[domain] = max(entry.version, opsets.get(domain, 0))
     return dict(sorted(opsets.items(), key=lambda item: (item[0] != STANDARD, item[0])))

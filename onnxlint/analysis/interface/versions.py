@@ -14,8 +14,8 @@ from onnxlint.model.wire import ByteSpan
 Status = Literal["new", "unchanged", "changed", "not-compared"]
 
 
-class PreviousVersion(NamedTuple):
-    """The model as it was at the version given by `--against`, and whether it has changed since."""
+class PreviousModelVersion(NamedTuple):
+    """A model's earlier version, as named by `--against`, and whether the model is new, changed or the same."""
 
     label: str
     status: Status
@@ -49,7 +49,7 @@ class VariantSourceModel(NamedTuple):
     is_by_name: bool  # no flag and no key has named it
     binds_interface: bool  # the variant has to serve its callers
     is_variant_unchanged: bool  # since `--against`
-    previous: Callable[[], PreviousVersion | None]  # opens the source's last version
+    previous: Callable[[], PreviousModelVersion | None]  # opens the source's last version
     moves: dict[
         str, SourceOutputDrift | None
     ]  # by the source's path; shared by its variants, so that it is measured once
@@ -57,7 +57,7 @@ class VariantSourceModel(NamedTuple):
 
 
 class FormerVariantSource(NamedTuple):
-    """A model that was the original of an fp16 or quantised model in the previous version, but is no more."""
+    """The model that an fp16 or quantised model was made from, now deleted or no more precise than its variant."""
 
     path: str
     is_gone: bool  # or else it is there, and no longer wider than the variant
@@ -69,7 +69,7 @@ def short_revision_name(label: str) -> str:
     return label[:12] if re.fullmatch("[0-9a-f]{40,64}", label) else label
 
 
-def file_size_with_data(model: Model) -> int:
+def file_size_with_external_data(model: Model) -> int:
     """The size in bytes of a model's file, plus that of its external data as its tensors declare it."""
     return (model.source.size if model.text is None else len(model.text)) + tensors.external_data_size(model)
 

@@ -27,7 +27,7 @@ def explain_why_not_native(target: Target, instance: TypedOpInstance) -> Placeme
     culprits = (
         next(filter(None, searches), ())
         or _control_flow_types_at_fault(target, instance)
-        or _types_target_never_supports(target, instance)
+        or _generally_unsupported_types(target, instance)
     )
     if culprits and _are_types_to_blame(target, instance, culprits, opset):
         return PlacementDecision(
@@ -53,7 +53,7 @@ def _has_acceptable_placement(target: Target, instance: TypedOpInstance, goal: G
 def _are_types_to_blame(
     target: Target, instance: TypedOpInstance, culprits: tuple[UnsupportedType, ...], opset: int | None
 ) -> bool:
-    """Whether the types in `culprits` are the real reason why the target does not run the op natively.
+    """Whether the unsupported types in `culprits` are the real reason why the op does not run natively.
 
     float32 is not blamed if another opset would work, or if the target has no kernel for this version of the op.
     """
@@ -75,9 +75,10 @@ def _find_condition_at_fault(target: Target, instance: TypedOpInstance) -> str |
 
 
 def _find_types_at_fault(target: Target, instance: TypedOpInstance, goal: Goal) -> tuple[UnsupportedType, ...]:
-    """Find the fewest of the op's types that must change for the target to run it as `goal` allows.
+    """Find the fewest of the op's types that must change for it to get one of the placements in `goal`.
 
-    Each is returned with its type variable, and the types that would work in its place.
+    Each is returned with its type variable, and the types that would work in its place. Empty if no change of up to
+    three types helps.
     """
     binding = instance.types_by_variable()
     choices = {name: _allowed_alternative_types(instance, name, type_) for name, type_ in binding.items()}
@@ -128,10 +129,11 @@ def _control_flow_types_at_fault(target: Target, instance: TypedOpInstance) -> t
     return ()
 
 
-def _types_target_never_supports(target: Target, instance: TypedOpInstance) -> tuple[UnsupportedType, ...]:
-    """Those of the op's types that the target does not support for any op.
+def _generally_unsupported_types(target: Target, instance: TypedOpInstance) -> tuple[UnsupportedType, ...]:
+    """Those of the op's types that the target refuses or narrows in general, whatever the operator.
 
-    They are reported as the cause even though no replacement is known to work.
+    They are reported as the cause even though no replacement is known to work. Empty if the target would refuse the op
+    in any type.
     """
     if target.advice_for_refused_op(instance):
         return ()
@@ -169,5 +171,5 @@ def _cached_nearest_working_opset(target: Target, instances: frozenset[TypedOpIn
 
 
 def _instance_at_opset(instance: TypedOpInstance, opset: int) -> TypedOpInstance | None:
-    signature = signatures.find(instance.signature.domain, instance.signature.op, opset)
+    signature = signatures.find_signature(instance.signature.domain, instance.signature.op, opset)
     return instance._replace(signature=signature, opset=opset) if signature and not signature.deprecated else None

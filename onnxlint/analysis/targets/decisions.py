@@ -55,7 +55,7 @@ class PlacementDecision(NamedTuple):
 
     where: NodePlacement
     cause: NonNativeCause | None = None
-    culprits: tuple[UnsupportedType, ...] = ()  # the fewest that must change together; only for Blame.TYPE
+    culprits: tuple[UnsupportedType, ...] = ()  # the fewest that must change together; only for a cause of TYPE
     opset: int | None = None  # the nearest at which these types are native, whatever the cause
     condition: str | None = None  # what it is about the node that matters, as in "select_last_index is set"
     narrowed_to: str | None = None

@@ -33,7 +33,7 @@ def group_problem_nodes(placement: ModelPlacement, unsettled: set[Node]) -> Iter
 
     A group's nodes are connected and share one cause. The nodes in `unsettled` are left out.
     """
-    decisions, order = placement.decisions, placement.typing.program.position_by_value
+    decisions, order = placement.decisions, placement.typing.program.topological_index_by_value
     troubled = (node for node, decision in decisions.items() if decision.where.is_problem and node not in unsettled)
     pending = {node: _grouping_key(node, decisions[node]) for node in troubled if node.outputs}
     behind = {node for node in pending if decisions[node].cause is NonNativeCause.UPSTREAM}
@@ -47,7 +47,7 @@ def group_problem_nodes(placement: ModelPlacement, unsettled: set[Node]) -> Iter
 
 
 def nodes_awaiting_type_repair(typing: TypeCheckResult) -> set[Node]:
-    """The nodes whose types will change once the model's type conflicts are fixed.
+    """The nodes that have a type conflict, or whose types may change once the model's conflicts are fixed.
 
     The rules about deployment targets should not report these nodes yet.
     """
@@ -56,7 +56,7 @@ def nodes_awaiting_type_repair(typing: TypeCheckResult) -> set[Node]:
     pending = [(operand(mismatch.use), mismatch.intended) for mismatch in typing.mismatches]
     seen = set(pending)
     for value, intended in pending:  # grows as it is read
-        if typing.types.actual(value) != intended and typing.facts.is_retypable(value, intended):
+        if typing.types.actual_type(value) != intended and typing.facts.is_retypable(value, intended):
             nodes.add(value.node)
             sources = {(source, intended) for source in type_sources(value)} - seen
             seen |= sources
@@ -79,7 +79,7 @@ def _pop_connected_nodes(placement: ModelPlacement, start: Node, pending: dict[N
     """
     kind, type_of = pending.pop(start), placement.typing.types.intended
     is_of_type = bool(placement.decision_for_node(start).culprits)
-    nodes, values = [start], list(_inputs_and_outputs(start))
+    nodes, values = [start], list(_node_and_body_io_values(start))
     seen: set[Value | TypeConstraint] = set()
     for value in values:  # grows as it is read
         # That two nodes read the same constant is no connection.
@@ -92,7 +92,7 @@ def _pop_connected_nodes(placement: ModelPlacement, start: Node, pending: dict[N
             if node in pending and pending[node] == kind:
                 del pending[node]
                 nodes.append(node)
-                values += _inputs_and_outputs(node)
+                values += _node_and_body_io_values(node)
             elif (
                 is_of_type
                 and constraint
@@ -104,7 +104,7 @@ def _pop_connected_nodes(placement: ModelPlacement, start: Node, pending: dict[N
     return nodes
 
 
-def _inputs_and_outputs(node: Node) -> Iterator[Value]:
+def _node_and_body_io_values(node: Node) -> Iterator[Value]:
     yield from (*node.inputs, *node.outputs)
     for constraint in node_constraints(node) if node.bodies else ():
         yield from (*constraint.operands, *constraint.outputs)
@@ -130,7 +130,7 @@ def _is_native_data_movement_op(placement: ModelPlacement, constraint: TypeConst
 
 
 def _pop_downstream_cpu_nodes(nodes: list[Node], behind: set[Node]) -> list[Node]:
-    """Remove from `behind`, and return, the nodes that `nodes` feed, directly or through other such nodes.
+    """Remove from the set `behind`, and return, its members that `nodes` feed directly or via other members.
 
     `behind` holds the nodes that have a kernel, but stay on the CPU because a node before them fell back.
     """

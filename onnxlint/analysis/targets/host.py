@@ -81,11 +81,11 @@ class CpuPlacementPass:
         self._on_cpu.update(node.outputs)
         where = self._node_placements.get(node)
         # Without a kernel for its type, a tensor is measured on the CPU. That is free if it is there anyway.
-        is_free = where is NodePlacement.FALLBACK and all(map(self._is_outside_accelerator, inputs))
+        is_free = where is NodePlacement.FALLBACK and all(map(self._is_produced_off_accelerator, inputs))
         if is_free or (where is None and self._ort_prefers_cpu(node, inputs)):
             self._node_placements[node] = NodePlacement.SHAPE
 
-    def _is_outside_accelerator(self, value: Value) -> bool:
+    def _is_produced_off_accelerator(self, value: Value) -> bool:
         return value.node is None or value in self._constants or value.node in self._node_placements
 
     def _mark_folded_if_constant(self, node: Node, inputs: list[Value]) -> None:
@@ -100,7 +100,7 @@ class CpuPlacementPass:
         if where is not NodePlacement.FALLBACK and (where or not self._ort_prefers_cpu(node, inputs)):
             return
         self._on_cpu.update(node.outputs)
-        if not node.bodies and all(map(self._is_size_or_shape_constant, inputs)):
+        if not node.bodies and all(map(self._is_shape_arithmetic_operand, inputs)):
             self._sizes.update(node.outputs)
             self._node_placements[node] = NodePlacement.SHAPE
         elif self._after_fallback.isdisjoint(inputs) and self._ort_prefers_cpu(node, inputs):
@@ -109,10 +109,10 @@ class CpuPlacementPass:
             self._after_fallback.update(node.outputs)
             self._node_placements[node] = NodePlacement.FALLBACK
 
-    def _is_size_or_shape_constant(self, value: Value) -> bool:
+    def _is_shape_arithmetic_operand(self, value: Value) -> bool:
         """Whether the value is computed from tensor shapes, or is a constant that shape arithmetic may use.
 
-        Such a constant is small, or has type int64.
+        Such a constant is small, or has type int64. An omitted optional input counts too.
         """
         if value in self._constants:
             return _is_small_constant(value) or self._types.intended(value) == "int64"

@@ -24,7 +24,7 @@ class TypedOpInstance(NamedTuple):
         return f"{self.signature.domain}::{self.signature.op}"
 
     def parameters_with_types(self) -> Iterator[tuple[Parameter, str]]:
-        """The inputs, then the outputs, that are present and have a known type."""
+        """Yield (signature parameter, type) for each input, then each output, that is present and has a known type."""
         for parameter_at, types in (
             (self.signature.input_parameter, self.inputs),
             (self.signature.output_parameter, self.outputs),
@@ -50,7 +50,8 @@ class TypedOpInstance(NamedTuple):
         if not all(parameter and parameter.variable in binding for parameter in unknown):
             return False
         return all(
-            signature.accepts(parameter, type_) and (parameter.arity == "mixed" or binding[parameter.variable] == type_)
+            signature.parameter_accepts_type(parameter, type_)
+            and (parameter.arity == "mixed" or binding[parameter.variable] == type_)
             for parameter, type_ in self.parameters_with_types()
         )
 

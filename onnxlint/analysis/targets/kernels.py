@@ -25,7 +25,7 @@ class KernelTable:
         """Whether there is a kernel or a function body for the operator, at any opset."""
         return bool(self._kernels.get(instance.qualified_op_name) or self._expansions.get(function_body_key(instance)))
 
-    def kernel_constraints_for_version(self, instance: TypedOpInstance) -> list[Constraints]:
+    def kernel_types_for_op_version(self, instance: TypedOpInstance) -> list[Constraints]:
         """The allowed types of each kernel that implements this version of the op.
 
         An op's version is the opset in which its definition last changed.
@@ -40,7 +40,7 @@ class KernelTable:
         binding = instance.types_by_variable()
         return any(
             self._constraints_allow_types(constraints, binding)
-            for constraints in self.kernel_constraints_for_version(instance)
+            for constraints in self.kernel_types_for_op_version(instance)
         )
 
     def function_body_placement(self, instance: TypedOpInstance) -> NodePlacement | None:

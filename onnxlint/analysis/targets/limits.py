@@ -106,5 +106,5 @@ ACCELERATOR_LIMITS = {"ort-cuda": _CUDA_LIMITS, "ort-webgpu": _WEBGPU_LIMITS}
 
 
 def placement_forced_by_limits(limits: Limits, instance: TypedOpInstance) -> NodePlacement | None:
-    """What the first kernel limitation that applies does to the op: a CPU fallback or a refusal. Else None."""
+    """The CPU fallback or refusal that the first matching kernel limitation forces on the op, or None."""
     return next((limit.where for limit in limits.get(instance.signature.op, ()) if limit.applies(instance)), None)

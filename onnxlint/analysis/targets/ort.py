@@ -24,7 +24,7 @@ class OnnxRuntimeTarget(Target):
     """One execution provider of ONNX Runtime as a target."""
 
     def __init__(self, table: dict[str, Any], fallback: dict[str, Any] | None) -> None:
-        """Build the target from its table. An accelerator also gets the CPU's table, as its `fallback`."""
+        """Build the target from its table of kernels. For an accelerator, `fallback` is the CPU provider's table."""
         super().__init__()
         self.name, self.version, self.newest_opsets = table["target"], table["version"], table["newest_opsets"]
         self.has_cpu_fallback = fallback is not None
@@ -71,7 +71,7 @@ class OnnxRuntimeTarget(Target):
         )
 
     def has_kernel_for_op_version(self, instance: TypedOpInstance) -> bool:
-        return bool(self._own.kernel_constraints_for_version(instance))
+        return bool(self._own.kernel_types_for_op_version(instance))
 
     def implements_op(self, instance: TypedOpInstance) -> bool:
         return self._own.has_kernel_or_function_body(instance)

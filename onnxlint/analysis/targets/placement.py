@@ -43,7 +43,7 @@ class ModelPlacement:
             self._record_non_native_placements(scope, node_placements)
         if target.has_cpu_fallback and (node_placements or typing.program.nodes_with_op(*traits.IGNORES_TYPE)):
             CpuPlacementPass(
-                node_placements, self._types, self._is_foldable, moves_readers=target.moves_readers
+                node_placements, self._types, self._is_constant_foldable, moves_readers=target.moves_readers
             ).revise_placements(main)
         self.decisions = {
             node: self._explain_node_placement(node, where) for node, where in node_placements.items()
@@ -85,7 +85,7 @@ class ModelPlacement:
     def placement_of_new_cast(self, source: str, to: str, *, is_at_interface: bool = False) -> NodePlacement:
         """Where a new Cast from type `source` to type `to` would run."""
         opset = self.typing.program.main.opsets.get("", 0)
-        if (signature := signatures.find("", "Cast", opset)) is None:
+        if (signature := signatures.find_signature("", "Cast", opset)) is None:
             return NodePlacement.UNCHECKED
         conditions = self.target.conditions_for_model_io_cast() if is_at_interface else ()
         return self.target.place(TypedOpInstance(signature, opset, (source,), (to,), conditions))
@@ -136,7 +136,7 @@ class ModelPlacement:
     def _types_of(self, values: list[Value]) -> TypeList:
         return tuple([self._types.intended(value) if value.name else ABSENT for value in values])
 
-    def _is_foldable(self, node: Node) -> bool:
+    def _is_constant_foldable(self, node: Node) -> bool:
         instance = self.op_instance_of(node)
         return instance is not None and not node.bodies and self.target.is_foldable(instance)
 
@@ -174,10 +174,11 @@ def count_unchecked_nodes(placements: Iterable[ModelPlacement]) -> int:
     return len(unchecked)
 
 
-def parts_with_type_variable(node: Node, variable: str) -> list[TypeCarrier]:
-    """The parts of a node that have this type variable: its type constraints, or failing that, its outputs.
+def carriers_of_type_variable(node: Node, variable: str) -> list[TypeCarrier]:
+    """The node's groups of same-typed operands (type constraints) that use a type variable such as `T`.
 
-    They can be used as keys of the `changes` of `placement_with_types`.
+    If no input uses the variable, the outputs that do are returned instead. Give any of these a new type in
+    `ModelPlacement.placement_with_types` to see where the node would then run.
     """
     if (signature := node.signature) is None:
         return []

@@ -30,8 +30,12 @@ def distinct_runtime_names(targets: Iterable[str]) -> tuple[str, ...]:
     return tuple(dict.fromkeys(name for name in map(strip_target_version, targets) if name != ANY_RUNTIME))
 
 
-def with_ceilings(targets: Sequence[str]) -> tuple[str, ...]:
-    """The targets that bound a model's versions: those with a version, and any ONNX Runtime that is given none."""
+def targets_with_version_limits(targets: Sequence[str]) -> tuple[str, ...]:
+    """The targets that limit a model's opset and IR version, such as `ort-cpu@1.17` or `opset@15`.
+
+    An ONNX Runtime target that is named only without a version is included too, and stands for the newest known
+    release.
+    """
     versioned = [name for name in targets if name != strip_target_version(name)]
     bounded = set(map(strip_target_version, versioned))
     return (

@@ -45,7 +45,7 @@ class Target(ABC):
         """Whether the target accepts, narrows or refuses a model input or output of this type, as a decision."""
 
     def has_kernel_for_op_version(self, instance: TypedOpInstance) -> bool:
-        """Whether the device implements this version of the operator itself, in any types."""
+        """Whether the target's own device has a kernel for this version of the operator, for at least one type."""
         return True
 
     def implements_op(self, instance: TypedOpInstance) -> bool:
@@ -65,9 +65,9 @@ class Target(ABC):
         return False
 
     def conditions_for_model_io_cast(self) -> tuple[str, ...]:
-        """The condition names to assume for a new Cast of a model input or a constant, or to a model output.
+        """The names of the conditions met by a Cast that reads a model input or constant, or gives a model output.
 
-        TensorRT, for one, allows uint8 only in such a Cast.
+        They are used to judge a Cast that a fix would add there. TensorRT, for one, allows uint8 only in such a Cast.
         """
         return ()
 

@@ -91,7 +91,11 @@ def feature_needing_newer_ir_version(typing: TypeCheckResult, ir_version: int) -
 
 
 def version_limits_of_target(target: str) -> RuntimeVersionLimits | None:
-    """The newest opsets and IR version that a target such as `ort-cpu@1.17` loads. None if it names no version."""
+    """The newest opsets and IR version that a target such as `ort-cpu@1.17` can load.
+
+    An ONNX Runtime target without a version gets the limits of the newest known release. Any other target without a
+    version gives None.
+    """
     runtime, _, version = target.partition("@")
     if not version:
         newest = (

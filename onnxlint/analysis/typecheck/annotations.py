@@ -35,7 +35,9 @@ def assign_and_check_type(
     recorder.types.table[value] = type_ = type_ or (declared if declared != UNDEFINED else None)
     if type_ and (other := _conflicting_declared_type(value, type_)):
         _record_misdeclaration(
-            recorder, ConflictSite(kind, _producer(value), value, type_, other), after_clash=after_clash
+            recorder,
+            ConflictSite(kind, _producer_or_subgraph_owner(value), value, type_, other),
+            after_clash=after_clash,
         )
     elif declared and (taint := recorder.taints.get(value)):
         recorder.taints[value] = taint.after_matching_declaration()
@@ -48,15 +50,15 @@ def _conflicting_declared_type(value: Value, type_: str) -> str | None:
     return None
 
 
-def _producer(value: Value) -> Node | None:
+def _producer_or_subgraph_owner(value: Value) -> Node | None:
     return value.node or (value.scope.owner if value.is_input else None)
 
 
 def _record_misdeclaration(recorder: ConflictRecorder, site: ConflictSite, *, after_clash: bool) -> None:
-    """Record that a value's type differs from its declaration, and choose which of the two was meant."""
+    """Record that a value's inferred and declared types differ, and choose which of the two was meant."""
     value, declared = site.value, site.against or ""
     taint = recorder.taints.get(value)
-    if taint and not after_clash and not _upstream_conflict_explains_type(taint, declared):
+    if taint and not after_clash and not _conflict_explains_declared_type(taint, declared):
         taint = None
     conflict = (
         taint.conflict
@@ -77,7 +79,7 @@ def _record_misdeclaration(recorder: ConflictRecorder, site: ConflictSite, *, af
     conflict.target = conflict.target or recorder.types.intended(value)
 
 
-def _upstream_conflict_explains_type(taint: ConflictMarker, declared: str) -> bool:
+def _conflict_explains_declared_type(taint: ConflictMarker, declared: str) -> bool:
     return taint.explains_annotations and innermost_type(declared) in taint.conflict.types
 
 
@@ -120,7 +122,10 @@ def _keep_produced_type(
 
 
 def _reader_has_operand_of_type(recorder: ConflictRecorder, value: Value, type_: str) -> bool:
-    """Whether a node that reads the value also has an operand of type `type_` that must match the value's type."""
+    """Whether a node that reads the value also has an operand of type `type_` that must match the value's type.
+
+    Only the first `_OPERANDS_SEARCHED` operands of each reader are checked.
+    """
     readers = filter(None, map(constraint_of_use, value.uses))
     uses = (use for reader in readers for use in reader.uses[:_OPERANDS_SEARCHED])
     return any(recorder.types.intended(operand(use)) == type_ for use in uses)

@@ -12,20 +12,23 @@ from onnxlint.ops.signatures import Signature, TypeList
 def check_attribute_output_types(
     recorder: ConflictRecorder, node: Node, signature: Signature, types: TypeList, chosen: TypeList
 ) -> None:
-    """Record a conflict for each output type that an attribute, such as `dtype`, selects and the op forbids."""
+    """Record a conflict for each output type that an attribute, such as `dtype`, selects and the op forbids.
+
+    It also checks the type rules of SequenceInsert, QuantizeLinear and BitCast that their signatures do not express.
+    """
 
     def record_unsupported_output(value: Value, found: str, detail: str | None = None) -> None:
         conflict = recorder.record_conflict(
             value, ConflictSite(ConflictKind.UNSUPPORTED, node, value, found, detail=detail)
         )
-        if not detail and (stand_in := _float32_substitute_if_allowed(node, signature, found)):
+        if not detail and (stand_in := _float32_if_op_can_output_it(node, signature, found)):
             conflict.substitute_types[value], conflict.target = stand_in, stand_in
         else:
             conflict.obstacle = "the op has to be exported with another type"
 
     for slot, type_ in enumerate(chosen):
         value, parameter = node.outputs[slot], signature.output_parameter(slot)
-        if not type_ or not value.name or not parameter or signature.accepts(parameter, type_):
+        if not type_ or not value.name or not parameter or signature.parameter_accepts_type(parameter, type_):
             continue
         # Runtimes take integer Constants at every opset, and exporters have always written them.
         if not (node.op == "Constant" and signature.since < 9) and not _rejects_an_input_type(recorder, node):
@@ -43,7 +46,7 @@ def check_attribute_output_types(
             record_unsupported_output(node.outputs[0], result, f"BitCast cannot turn {source} into {result}")
 
 
-def _float32_substitute_if_allowed(node: Node, signature: Signature, rejected: str) -> str | None:
+def _float32_if_op_can_output_it(node: Node, signature: Signature, rejected: str) -> str | None:
     """Return "float32" if the op can output that in place of the `rejected` 16-bit type, and otherwise None.
 
     A Cast from float32 to the rejected type must be possible at the model's opset too.
@@ -51,15 +54,20 @@ def _float32_substitute_if_allowed(node: Node, signature: Signature, rejected: s
     is_free = node.op in traits.TYPE_ATTRIBUTES or (
         node.op == "ConstantOfShape" and node.outputs[0].stored_tensor is not None
     )
-    cast = signatures.find("", "Cast", node.scope.opsets.get("", 1))
-    if not is_free or rejected not in HALVES or cast is None or not cast.accepts(cast.outputs[0], rejected):
+    cast = signatures.find_signature("", "Cast", node.scope.opsets.get("", 1))
+    if (
+        not is_free
+        or rejected not in HALVES
+        or cast is None
+        or not cast.parameter_accepts_type(cast.outputs[0], rejected)
+    ):
         return None
-    return "float32" if signature.accepts(signature.outputs[0], "float32") else None
+    return "float32" if signature.parameter_accepts_type(signature.outputs[0], "float32") else None
 
 
 def _rejects_an_input_type(recorder: ConflictRecorder, node: Node) -> bool:
     return any(
-        type_ and not constraint.accepts(type_)
+        type_ and not constraint.accepts_type(type_)
         for constraint in node_constraints(node)
         for type_ in map(recorder.types.intended, constraint.operands)
     )

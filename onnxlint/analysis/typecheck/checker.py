@@ -32,7 +32,7 @@ class TypeCheckResult:
         return self._mismatches_by_conflict.get(conflict, [])
 
     def mistyped_input_defaults(self, conflict: TypeConflict) -> dict[Value, str]:
-        """Map each model input in this conflict whose default value has the wrong type to its declared type."""
+        """The declared type of each model input in this conflict whose default value is stored in another type."""
         if not self.program.model.allows_overriding_initializers:
             return {}
         inputs = (
@@ -48,9 +48,9 @@ class TypeCheckResult:
 
         Values are taken to stay wide up to the next compute-heavy op, such as MatMul or Conv.
         """
-        from onnxlint.analysis.typecheck.widened import ranges_allowing_widening
+        from onnxlint.analysis.typecheck.widened import value_ranges_allowing_widening
 
-        return ranges_allowing_widening(self.facts, self.mismatches, self.conflicts)
+        return value_ranges_allowing_widening(self.facts, self.mismatches, self.conflicts)
 
     @cached_property
     def narrowing_to_float32_judge(self) -> "NarrowingJudge":

@@ -96,9 +96,9 @@ class ConflictMarker(NamedTuple):
     explains_clashes: bool = False  # so is a clash downstream, as the nodes there expect another type
 
     def after_matching_declaration(self) -> "ConflictMarker":
-        """The marker to pass downstream from a value whose declared type agrees with its inferred type.
+        """A version of this marker that still names its conflict, but no longer blames later type errors on it.
 
-        It names the same conflict, but later type errors are no longer blamed on that conflict.
+        It is passed downstream from a value whose declared type agrees with its inferred type.
         """
         explains = self.explains_annotations or self.explains_clashes
         return ConflictMarker(self.conflict, explains_annotations=False) if explains else self
@@ -116,7 +116,7 @@ class FirstPassConflicts(NamedTuple):
     mismatches: list[InputTypeMismatch]
 
     @property
-    def can_decide_from_nearest_readers(self) -> bool:
+    def nearest_readers_decide_types(self) -> bool:
         """Whether the type that is expected of a value can be told from its nearest readers alone."""
         return (
             not self.program.nodes_with_op(*traits.ops_with_any_trait("loops"))

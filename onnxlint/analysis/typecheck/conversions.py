@@ -1,7 +1,7 @@
 """Tell where a Cast would not give what was meant: strings, quantised integers, bit patterns, truncated powers."""
 
 from onnxlint.analysis.facts.facts import ProgramFacts
-from onnxlint.analysis.facts.loss import is_int_and_float_of_same_width, looks_like_float_bit_patterns
+from onnxlint.analysis.facts.loss import are_same_width_int_and_float, looks_like_float_bit_patterns
 from onnxlint.analysis.facts.quantized import quantizers
 from onnxlint.analysis.typecheck.conflicts import InputTypeMismatch, TypeDoubtReason, TypeGuess
 from onnxlint.ir.graph import Value, operand
@@ -10,7 +10,7 @@ from onnxlint.ops import traits
 
 
 def why_not_convertible(facts: ProgramFacts, mismatch: InputTypeMismatch) -> str | None:
-    """The reason why no conversion can mend this mismatch, or None if one can."""
+    """The reason why a mistyped node input cannot be converted to its intended type, or None if it can."""
     value, found, intended = operand(mismatch.use), mismatch.found, mismatch.intended
     if not {found, intended} <= NUMBERS and not facts.is_retypable(value, intended):
         return f"no Cast turns {found} into {intended} and keeps its meaning"
@@ -47,7 +47,7 @@ def may_hold_float_bits(facts: ProgramFacts, value: Value, found: str, declared:
     That is suspected only of a non-constant tensor that comes from a data-movement op, such as Reshape.
     """
     is_buffer = not facts.constants.known(value) and not facts.scalars.is_python_number(value)
-    return is_int_and_float_of_same_width(found, declared) and value.producer_op in traits.MOVES and is_buffer
+    return are_same_width_int_and_float(found, declared) and value.producer_op in traits.MOVES and is_buffer
 
 
 def path_to_truncating_pow(facts: ProgramFacts, value: Value) -> list[Value]:
@@ -59,11 +59,11 @@ def path_to_truncating_pow(facts: ProgramFacts, value: Value) -> list[Value]:
         value.node is None
         or value.producer_op != "Pow"
         or not value.node.inputs
-        or facts.types.actual(value) not in INTS
+        or facts.types.actual_type(value) not in INTS
     ):
         return []
     exponent = value.node.inputs[-1]
     known = facts.constants.known(exponent)
     if known and not known.unread_tensors:
         return list(path) if any(number < 0 or number % 1 for number in known.numbers) else []
-    return list(path) if facts.types.actual(exponent) in FLOATS else []
+    return list(path) if facts.types.actual_type(exponent) in FLOATS else []

@@ -4,10 +4,10 @@ from typing import NamedTuple
 
 from onnxlint.analysis.typecheck.annotations import assign_and_check_type
 from onnxlint.analysis.typecheck.attributes import check_attribute_output_types
-from onnxlint.analysis.typecheck.nesting import infer_control_flow_or_call_types, infer_custom_op_subgraph_types
+from onnxlint.analysis.typecheck.nesting import infer_control_flow_or_call_types, infer_non_control_flow_body_types
 from onnxlint.analysis.typecheck.recorder import (
     ConflictRecorder,
-    ConstraintOutcome,
+    OperandTypeOutcome,
     copy_conflict_marker_to_output,
     mark_outputs_affected_by_conflict,
 )
@@ -27,9 +27,9 @@ class _CachedOutputType(NamedTuple):
 
 
 def _cacheable_output_type(node: Node, types: TypeList) -> _CachedOutputType:
-    """Infer the first output's type in a form that all nodes with this signature and input types can share.
+    """Infer the type of a node's first output, to be cached for all nodes with its signature and input types.
 
-    The result holds no type if each such node has to be checked on its own.
+    The result's `type` is None if such nodes have to be checked one by one, as when the input types are illegal.
     """
     signature = node.signature
     if signature is None or signature.nested or results.first_output_has_custom_type_rule(signature) or None in types:
@@ -90,7 +90,7 @@ class TypeInference:
                 self._unchecked += not has_bodies_with_matching_arity(node)
                 infer_control_flow_or_call_types(recorder, node, self._infer_scope)
                 return
-            infer_custom_op_subgraph_types(recorder, node, self._infer_scope)
+            infer_non_control_flow_body_types(recorder, node, self._infer_scope)
         if node.op == "Constant" and len(node.outputs) == 1 and node.outputs[0].stored_type in _ALWAYS_LEGAL:
             assign_and_check_type(recorder, node.outputs[0], node.outputs[0].stored_type)
         elif node.signature is None:
@@ -106,7 +106,7 @@ class TypeInference:
     def _infer_from_signature(self, node: Node, signature: Signature, types: TypeList) -> None:
         recorder = self.recorder
         legal, outputs = signature.check_and_infer_types(len(node.outputs), types)
-        clashes: dict[TypeConstraint | None, ConstraintOutcome] = {}
+        clashes: dict[TypeConstraint | None, OperandTypeOutcome] = {}
         if not legal:
             clashes, types = self._resolve_operand_type_clashes(node, types)
             outputs = signature.check_and_infer_types(len(node.outputs), types)[1]
@@ -127,12 +127,12 @@ class TypeInference:
 
     def _resolve_operand_type_clashes(
         self, node: Node, types: TypeList
-    ) -> tuple[dict[TypeConstraint | None, ConstraintOutcome], TypeList]:
+    ) -> tuple[dict[TypeConstraint | None, OperandTypeOutcome], TypeList]:
         """Choose one type wherever the node's operands disagree or are not allowed, and record the conflicts.
 
         Returns the outcome for each constraint that had such an error, and the node's input types after the choices.
         """
-        clashes: dict[TypeConstraint | None, ConstraintOutcome] = {}
+        clashes: dict[TypeConstraint | None, OperandTypeOutcome] = {}
         settled = list(types)
         for constraint in node_constraints(node):
             if (outcome := self.recorder.choose_type_and_record_conflicts(constraint)) and outcome.taint:

@@ -11,7 +11,7 @@ from onnxlint.analysis.typecheck.conflicts import (
     TypeGuess,
     TypeResolution,
 )
-from onnxlint.analysis.typecheck.recorder import ConflictRecorder, ConstraintOutcome, inherit_conflict_marker
+from onnxlint.analysis.typecheck.recorder import ConflictRecorder, OperandTypeOutcome, inherit_conflict_marker
 from onnxlint.ir.constraints import has_bodies_with_matching_arity, node_constraints, type_sources
 from onnxlint.ir.graph import STATE, Node, Scope, TypeConstraint, Value
 from onnxlint.ir.types import TypeTable
@@ -19,12 +19,12 @@ from onnxlint.model.dtypes import FLOATS, INTS, type_inside_container
 from onnxlint.ops import results
 
 
-def infer_custom_op_subgraph_types(
+def infer_non_control_flow_body_types(
     recorder: ConflictRecorder, node: Node, infer_scope: Callable[[Scope], None]
 ) -> None:
     """Infer the types in the subgraphs of an op other than If, Loop, Scan or SequenceMap.
 
-    The subgraphs' inputs mostly get the types that they are declared with.
+    The subgraphs' inputs get their declared types, unless the op prescribes one, as FlexAttention does.
     """
     for body in node.bodies.values():
         for slot, value in enumerate(body.inputs):
@@ -37,7 +37,7 @@ def infer_control_flow_or_call_types(
     recorder: ConflictRecorder, node: Node, infer_scope: Callable[[Scope], None]
 ) -> None:
     """Infer the types of a function call, If, Loop, Scan or SequenceMap, including those in its bodies."""
-    states: dict[TypeConstraint, ConstraintOutcome | None] = {}
+    states: dict[TypeConstraint, OperandTypeOutcome | None] = {}
     for constraint in node_constraints(node):
         if constraint.kind == STATE:
             states[constraint] = _choose_loop_state_type(recorder, constraint)
@@ -50,7 +50,7 @@ def infer_control_flow_or_call_types(
 
 
 def _assign_body_input_types(
-    recorder: ConflictRecorder, node: Node, body: Scope, states: dict[TypeConstraint, ConstraintOutcome | None]
+    recorder: ConflictRecorder, node: Node, body: Scope, states: dict[TypeConstraint, OperandTypeOutcome | None]
 ) -> None:
     standard = has_bodies_with_matching_arity(node)
     for slot, value in enumerate(body.inputs):
@@ -66,7 +66,7 @@ def _assign_body_input_types(
 
 
 def _assign_output_types(
-    recorder: ConflictRecorder, node: Node, states: dict[TypeConstraint, ConstraintOutcome | None]
+    recorder: ConflictRecorder, node: Node, states: dict[TypeConstraint, OperandTypeOutcome | None]
 ) -> None:
     for slot, value in enumerate(node.outputs):
         type_, outcome = None, None
@@ -88,12 +88,12 @@ def _check_output_type_allowed(
     recorder: ConflictRecorder, node: Node, slot: int, value: Value, type_: str | None
 ) -> None:
     parameter = node.signature.output_parameter(slot) if node.signature else None
-    if type_ and parameter and node.signature and not node.signature.accepts(parameter, type_):
+    if type_ and parameter and node.signature and not node.signature.parameter_accepts_type(parameter, type_):
         conflict = recorder.record_conflict(value, ConflictSite(ConflictKind.UNSUPPORTED, node, value, type_))
         conflict.obstacle = "the model has to be exported at a newer opset"
 
 
-def _choose_loop_state_type(recorder: ConflictRecorder, state: TypeConstraint) -> ConstraintOutcome | None:
+def _choose_loop_state_type(recorder: ConflictRecorder, state: TypeConstraint) -> OperandTypeOutcome | None:
     """Choose the type of a loop-carried value, before the loop's body is checked.
 
     It weighs the initial value's type against the type that the body returned in the type checker's first pass.
@@ -102,10 +102,10 @@ def _choose_loop_state_type(recorder: ConflictRecorder, state: TypeConstraint) -
     if not start:
         return None
     if recorder.draft is None or not end or _without_optional(start) == _without_optional(end):
-        return ConstraintOutcome(TypeResolution(start))
+        return OperandTypeOutcome(TypeResolution(start))
     # If no tensor is behind the other type, this pass will mend it inside the body.
     if {start, end} <= FLOATS and recorder.resolver.source_tensor_type(state.operands[1]) == start:
-        return ConstraintOutcome(TypeResolution(start))
+        return OperandTypeOutcome(TypeResolution(start))
     outcome = recorder.choose_type_and_record_conflicts(state, state.uses[:1])
     is_divided = any(node.op in ("Div", "Mod") for node, _ in state.outputs[0].uses)
     if outcome and outcome.taint and is_divided and start in INTS and outcome.resolution.type in FLOATS:
@@ -114,8 +114,8 @@ def _choose_loop_state_type(recorder: ConflictRecorder, state: TypeConstraint) -
 
 
 def _check_returned_state_type(
-    recorder: ConflictRecorder, state: TypeConstraint, entered: ConstraintOutcome | None
-) -> ConstraintOutcome | None:
+    recorder: ConflictRecorder, state: TypeConstraint, entered: OperandTypeOutcome | None
+) -> OperandTypeOutcome | None:
     """Record a conflict if a loop's body returns a loop-carried value in another type than it received.
 
     Returns the type with which checking goes on.
@@ -126,14 +126,14 @@ def _check_returned_state_type(
         return entered
     taint = entered.taint if entered else None
     if _without_optional(taken) == _without_optional(returned):
-        return ConstraintOutcome(TypeResolution(returned), taint)
+        return OperandTypeOutcome(TypeResolution(returned), taint)
     site = ConflictSite(ConflictKind.BRANCH, state.node, end, returned, taken, slot=state.uses[1][1])
     conflict = taint.conflict if taint else recorder.find_causing_conflict([end], (taken, returned))
     conflict = conflict or recorder.record_conflict(recorder.origin(end), site)
     conflict.constraints.append(state)
     conflict.target = conflict.target or taken
     recorder.record_mismatch(conflict, state.uses[1], taken)
-    return ConstraintOutcome(TypeResolution(taken), ConflictMarker(conflict))
+    return OperandTypeOutcome(TypeResolution(taken), ConflictMarker(conflict))
 
 
 def _without_optional(type_: str) -> str:

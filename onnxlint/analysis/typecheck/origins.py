@@ -46,7 +46,7 @@ class TypeOriginFinder:
         types, constraint = self._types, producing_constraint(value)
         if constraint is None:
             return value if _is_type_set_explicitly(value) else None
-        sources = [source for source in type_sources(value) if types.intended(source) == types.actual(value)]
+        sources = [source for source in type_sources(value) if types.intended(source) == types.actual_type(value)]
         if not sources or types.intended_differs_from_actual(value):
             return None
         if constraint.node.is_call and value.is_input:

@@ -26,7 +26,7 @@ if TYPE_CHECKING:
     from onnxlint.analysis.typecheck.intent.resolver import IntendedTypeResolver
 
 
-class ConstraintOutcome(NamedTuple):
+class OperandTypeOutcome(NamedTuple):
     """The type chosen for operands that must match, with which type checking continues.
 
     If the operands' types were wrong, `taint` points to the conflict that was recorded.
@@ -56,7 +56,10 @@ class ConflictRecorder:
         return IntendedTypeResolver(self.facts, self.taints, self.draft)
 
     def record_conflict(self, origin: Value, site: ConflictSite) -> TypeConflict:
-        """Get or create the conflict that begins at `origin`, add this site to it, and return it."""
+        """Get or create the type conflict that begins at the value `origin`, update it from `site`, and return it.
+
+        A conflict keeps only one site: the first of those whose kind comes earliest in `ConflictKind`.
+        """
         conflict = self.conflicts.setdefault(origin, TypeConflict(origin, site))
         if site.kind < conflict.site.kind:
             conflict.site, conflict.target = site, None
@@ -76,15 +79,15 @@ class ConflictRecorder:
     def conflict_from_same_missing_cast(
         self, node: Node | None, values: Iterable[Value], types: Iterable[str]
     ) -> TypeConflict | None:
-        """Find an earlier conflict between a 16-bit type and float32 that the same missing Cast explains; or None.
+        """Find an earlier conflict of 16-bit against float32 types that has the same cause as this error, or None.
 
-        It may lie in the same norm or Gelu that is built from basic ops, or at another node that treats one of `values`
-        as float32.
+        The shared cause is one missing Cast. That is assumed if both errors lie in one norm or Gelu that is built from
+        basic ops, or if the earlier one is at a node that treats one of `values` as float32.
         """
         pair = set(types)
         if not self.draft or not self.conflicts or len(pair) != 2 or "float32" not in pair or not pair & HALVES:
             return None
-        group = self.draft.facts.idioms.nodes_of_same_norm_or_gelu(node) if node else []
+        group = self.draft.facts.idiom_finder.nodes_of_same_norm_or_gelu(node) if node else []
         earlier = (*map(self._read_as_wider.get, values), *map(self._at_node.get, group))
         return next((conflict for conflict in earlier if conflict and conflict.types == pair), None)
 
@@ -99,7 +102,7 @@ class ConflictRecorder:
 
         Inputs that accept any type are skipped.
         """
-        found = self.types.actual(value) or intended
+        found = self.types.actual_type(value) or intended
         self.types.set_intended_type(value, intended)
         for use in type_sensitive_uses(value):
             self._add_mismatch(InputTypeMismatch(conflict, use, found, intended, is_round_trip))
@@ -114,15 +117,15 @@ class ConflictRecorder:
 
     def choose_type_and_record_conflicts(
         self, constraint: TypeConstraint, uses: list[Use] | None = None
-    ) -> ConstraintOutcome | None:
+    ) -> OperandTypeOutcome | None:
         """Choose one type for operands that must match, record any conflict among them, and return the outcome.
 
         Mismatches are recorded at the inputs in `uses`, by default all. None if no operand's type is known.
         """
         type_of = self.types.intended
         types = list({type_: None for type_ in map(type_of, constraint.operands) if type_})
-        if len(types) < 2 and all(map(constraint.accepts, types)):
-            return ConstraintOutcome(TypeResolution(types[0])) if types else None
+        if len(types) < 2 and all(map(constraint.accepts_type, types)):
+            return OperandTypeOutcome(TypeResolution(types[0])) if types else None
         resolution = self.resolver.resolve_constraint_type(constraint)
         cause = self.find_causing_conflict(filter(type_of, constraint.operands), types)
         cause = cause or self.conflict_from_same_missing_cast(constraint.node, constraint.operands, types)
@@ -130,7 +133,7 @@ class ConflictRecorder:
         conflicts: dict[TypeConflict, None] = {}
         for use in constraint.uses:
             found = type_of(operand(use))
-            if found and (found != resolution.type or not constraint.accepts(found)):
+            if found and (found != resolution.type or not constraint.accepts_type(found)):
                 origin = self.origin(resolution.origin or operand(use))
                 conflict = cause or self._conflict_of_same_int_tensor(operand(use), resolution)
                 conflict = conflict or self.record_conflict(
@@ -150,7 +153,7 @@ class ConflictRecorder:
             conflict.guess = resolution.guess or conflict.guess
             conflict.obstacle = resolution.obstacle or conflict.obstacle
         surprises = self.resolver.will_clash_downstream(constraint, resolution)
-        return ConstraintOutcome(resolution, ConflictMarker(next(iter(conflicts)), explains_clashes=surprises))
+        return OperandTypeOutcome(resolution, ConflictMarker(next(iter(conflicts)), explains_clashes=surprises))
 
     def _conflict_of_same_int_tensor(self, value: Value, resolution: TypeResolution) -> TypeConflict | None:
         """The earlier conflict in which this same integer tensor was combined with floats, or None.
@@ -164,7 +167,7 @@ class ConflictRecorder:
     def _make_conflict_site(
         self, constraint: TypeConstraint, use: Use, origin_use: Use | None, types: list[str], resolution: TypeResolution
     ) -> ConflictSite:
-        if constraint.accepts(self.types.intended(operand(use)) or ""):
+        if constraint.accepts_type(self.types.intended(operand(use)) or ""):
             kind = ConflictKind.MIXED if constraint.kind == OPERATOR else ConflictKind.BRANCH
             use = origin_use or use
         else:
@@ -176,7 +179,7 @@ class ConflictRecorder:
 
 
 def mark_outputs_affected_by_conflict(
-    recorder: ConflictRecorder, node: Node, types: TypeList, clashes: dict[TypeConstraint | None, ConstraintOutcome]
+    recorder: ConflictRecorder, node: Node, types: TypeList, clashes: dict[TypeConstraint | None, OperandTypeOutcome]
 ) -> None:
     """Mark each output of the node whose type depends on a type conflict, at this node or upstream."""
     if not clashes and recorder.taints.keys().isdisjoint(node.inputs):
@@ -187,18 +190,19 @@ def mark_outputs_affected_by_conflict(
         elif type_ and innermost_type(type_) in FLOATS and node.op not in traits.CASTS:
             # A result that is fixed or wrapped, such as DequantizeLinear's, still goes with its operands.
             clash = next((clash for clash in clashes.values() if clash.resolution.type == innermost_type(type_)), None)
-            if clash or results.has_type_link_outside_signature(node):
+            if clash or results.has_output_rule_using_input_types(node):
                 inherit_conflict_marker(recorder, value, node.inputs, clash)
     if not clashes and (taint := recorder.taints.get(node.outputs[0])):
         taint.conflict.affected += 1
 
 
 def inherit_conflict_marker(
-    recorder: ConflictRecorder, value: Value, operands: list[Value], outcome: ConstraintOutcome | None = None
+    recorder: ConflictRecorder, value: Value, operands: list[Value], outcome: OperandTypeOutcome | None = None
 ) -> None:
-    """Mark the value as affected by the conflict in `outcome`, or else by one that affects its operands.
+    """Mark the value as affected by the type conflict in `outcome`, or else by one that affects its operands.
 
-    Of several operands' markers, it takes the one that explains the most kinds of later error.
+    Of several operands' markers, it takes the one that explains the most kinds of later error. It does nothing in the
+    type checker's first pass.
     """
     if not recorder.draft:  # the first pass only drafts types
         return

@@ -10,24 +10,22 @@ from onnxlint.ir.constraints import accepts_any_type, constraint_of_use, produci
 from onnxlint.ir.flow import reachable_from
 from onnxlint.ir.graph import STATE, Scope, TypeConstraint, Use, Value, operand
 from onnxlint.ir.types import TypeTable
-from onnxlint.model.dtypes import FLOATS, HALVES, holds
+from onnxlint.model.dtypes import FLOATS, HALVES, holds_all_values_of
 
 
-def ranges_allowing_widening(
+def value_ranges_allowing_widening(
     facts: ProgramFacts, mismatches: list[InputTypeMismatch], conflicts: list[TypeConflict]
 ) -> RangeAnalysis:
     """Build a value-range analysis for a model whose type conflicts are not yet fixed.
 
     The range of a value that a fix may widen is not limited to what its present type can hold.
     """
-    uses = [mismatch.use for mismatch in mismatches if _may_keep_wider_type(facts, mismatch)]
+    uses = [mismatch.use for mismatch in mismatches if _fix_may_keep_wider_type(facts, mismatch)]
     uses += [state.uses[0] for state in loop_states_declared_wider(facts.types, conflicts)]
-    widened = _downstream_values_to_next_layer(
-        facts, [*uses, *half_inputs_to_float32_subgraphs(facts.types, conflicts)]
-    )
+    widened = _values_widened_up_to_heavy_ops(facts, [*uses, *half_inputs_to_float32_subgraphs(facts.types, conflicts)])
 
     def type_bounding_value(value: Value) -> str | None:
-        actual = facts.types.actual(value)
+        actual = facts.types.actual_type(value)
         if value not in widened:
             return actual
         return None if actual in FLOATS else "int64"
@@ -36,14 +34,20 @@ def ranges_allowing_widening(
 
 
 def loop_states_declared_wider(types: TypeTable, conflicts: Iterable[TypeConflict]) -> dict[TypeConstraint, str]:
-    """Map each loop-carried value that the body declares wider than its initial value to the declared type.
+    """Find the loop-carried values that the loop's body declares in a wider float type than they start in.
 
-    A running sum is the typical case.
+    Returns the declared type for each one's type constraint. A running sum is the typical case.
     """
     states = {}
     for value in (value for conflict in conflicts for value in conflict.misdeclared):
-        state, start = producing_constraint(value) if value.is_input else None, types.actual(value)
-        if state and state.kind == STATE and start in FLOATS and value.declared and holds(value.declared, start):
+        state, start = producing_constraint(value) if value.is_input else None, types.actual_type(value)
+        if (
+            state
+            and state.kind == STATE
+            and start in FLOATS
+            and value.declared
+            and holds_all_values_of(value.declared, start)
+        ):
             states[state] = value.declared
     return states
 
@@ -78,15 +82,17 @@ def _float32_subgraphs_in(scope: Scope) -> list[Scope]:
     return [body for node in scope.nodes for body in node.bodies.values() if _is_float32_subgraph(body)]
 
 
-def _may_keep_wider_type(facts: ProgramFacts, mismatch: InputTypeMismatch) -> bool:
-    if holds(mismatch.intended, mismatch.found):
+def _fix_may_keep_wider_type(facts: ProgramFacts, mismatch: InputTypeMismatch) -> bool:
+    if holds_all_values_of(mismatch.intended, mismatch.found):
         return False
     # A float32 model stays one, whichever ordinary number from Python it meets.
     value = operand(mismatch.use)
-    return mismatch.intended != "float32" or not facts.constants.fits_type(value, "float32", CastEffect.ROUNDED)
+    return mismatch.intended != "float32" or not facts.constants.constant_fits_type(
+        value, "float32", CastEffect.ROUNDED
+    )
 
 
-def _downstream_values_to_next_layer(facts: ProgramFacts, pending: list[Use]) -> set[Value]:
+def _values_widened_up_to_heavy_ops(facts: ProgramFacts, pending: list[Use]) -> set[Value]:
     """The values downstream that would become wider if the node inputs in `pending` did.
 
     The search stops at compute-heavy ops on activations, such as MatMul or Conv. It extends `pending` as it goes.
@@ -97,7 +103,7 @@ def _downstream_values_to_next_layer(facts: ProgramFacts, pending: list[Use]) ->
         if constraint is None or constraint in seen:
             continue
         seen.add(constraint)
-        if not facts.idioms.is_heavy_op_on_activations(constraint.node):
+        if not facts.idiom_finder.is_heavy_op_on_activations(constraint.node):
             widened.update(constraint.outputs)
             pending += [later for value in constraint.outputs for later in value.uses]
     return widened

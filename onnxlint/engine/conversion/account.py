@@ -47,6 +47,7 @@ def group_float32_nodes_by_reason(
 
 
 def _arithmetic_nodes(typing: TypeCheckResult) -> dict[Place, Node]:
+    """The nodes that do arithmetic, keyed by op type and by how many of that type come before."""
     seen, nodes = Counter[str](), {}
     for node in typing.program.nodes():
         if node.outputs and node.op not in traits.NO_ARITHMETIC and not node.constant_type and not node.bodies:
@@ -63,12 +64,15 @@ def _float32_nodes(typing: TypeCheckResult) -> dict[Place, Node]:
     return {
         place: node
         for place, node in _arithmetic_nodes(typing).items()
-        if typing.types.actual(node.outputs[0]) == "float32"
+        if typing.types.actual_type(node.outputs[0]) == "float32"
     }
 
 
 def explain_oversized_result(source: TypeCheckResult, result: TypeCheckResult) -> str | None:
-    """Explain why a converted file is larger than its float32 nodes account for; None if it is not."""
+    """Explain why a converted file has shrunk too little, or has grown; None if neither reason below applies.
+
+    Either much of it is float32 weights that are listed as inputs, or the added Casts outweigh the saving.
+    """
     before, after = (data_file.encoded_size_with_data(typing.program.model) for typing in (source, result))
     inputs = [value for value in result.program.main.inputs if value.stored_type == "float32"]
     if result.program.model.allows_overriding_initializers and total_weight_bytes(inputs) > _WORTH_A_NOTE * after:

@@ -35,7 +35,7 @@ def branches_unsafe_in_16_bits(
     request: MeasureRequest,
     targets: Sequence[str],
 ) -> list[Scope]:
-    """The If branches of the source that go wrong, or nearly overflow, in the converted model `draft`.
+    """Those of the source's `forced` If branches that go wrong, or nearly overflow, in the converted `draft`.
 
     Each `forced` branch is run by overriding its If's condition. One that cannot be run counts as unsafe.
     """
@@ -80,7 +80,7 @@ def _is_branch_safe_in_16_bits(evaluator: Evaluator, source: TypeCheckResult, br
 
 def _round_to_input_types(typing: TypeCheckResult, case: InputCase) -> InputCase:
     """A copy of the case in which each array for a 16-bit model input is rounded to that type."""
-    types = {name: typing.types.actual(typing.program.main.values[name]) or "" for name in case.feeds}
+    types = {name: typing.types.actual_type(typing.program.main.values[name]) or "" for name in case.feeds}
     narrow = {
         name: round_to_half(np.asarray(case.feeds[name]), type_) for name, type_ in types.items() if type_ in HALVES
     }

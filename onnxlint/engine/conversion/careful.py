@@ -28,7 +28,7 @@ from onnxlint.model.model import Model
 from onnxlint.ops.value_range import largest_finite
 from onnxlint.precision.solver import SolverOptions, solve_types
 from onnxlint.repair.editor import build_edits
-from onnxlint.repair.emit import emit
+from onnxlint.repair.emit import build_edited_proto
 from onnxlint.repair.verify import RepairVerifier
 from onnxlint.report.conversion import ConversionReport
 from onnxlint.report.results import FileReport
@@ -69,7 +69,9 @@ class HalfPrecisionConverter:
         self._wide = dict.fromkeys(
             objections.nodes_matching_globs(source.typing.facts, job.keep_float32), KeepFloat32Reason.USER
         )
-        self._record_objections(objections.unconvertible_nodes(source.typing, wish.half, job.options.targets).items())
+        self._record_float32_reasons(
+            objections.unconvertible_nodes(source.typing, wish.half, job.options.targets).items()
+        )
 
     def report_naive_conversion(self) -> ConversionOutcome:
         """Measure and report a naive conversion, in which every node that can be 16-bit is.
@@ -86,12 +88,12 @@ class HalfPrecisionConverter:
         """
         typing, half, targets = self._source.typing, self._wish.half, self._job.options.targets
         found = find_long_sums_and_branches(typing, self._request)
-        self._record_objections(objections.risky_nodes_from_graph(typing.facts, half, self._constants))
-        self._record_objections(objections.risky_nodes_from_source_runs(typing.facts, half, found, targets))
+        self._record_float32_reasons(objections.risky_nodes_from_graph(typing.facts, half, self._constants))
+        self._record_float32_reasons(objections.nodes_at_risk_on_other_inputs(typing.facts, half, found, targets))
         self._wish = self._wish._replace(wide_inputs=_inputs_too_large_for_half(found.samples, half))
         made = self._make_unmeasured_conversion()
         if doubtful := branches_unsafe_in_16_bits(typing, made.model, found.forced, self._request, targets):
-            self._record_objections(
+            self._record_float32_reasons(
                 (node, KeepFloat32Reason.BRANCH) for scope in doubtful for node in with_nested_nodes(scope.nodes)
             )
             made = self._make_unmeasured_conversion()
@@ -103,16 +105,17 @@ class HalfPrecisionConverter:
             else ()
         ):
             if result.model is None and result.setback is not RetryableConversionFailure.OPTIMIZER:
-                self._record_objections((node, KeepFloat32Reason.FRONT_END) for node in front)
+                self._record_float32_reasons((node, KeepFloat32Reason.FRONT_END) for node in front)
                 result = self._repair_and_verify_conversion(self._make_unmeasured_conversion())
         if result.setback is RetryableConversionFailure.OPTIMIZER:
-            self._record_objections(
+            self._record_float32_reasons(
                 (node, KeepFloat32Reason.OPTIMIZER) for node in objections.transposes_fused_into_matmul(typing.facts)
             )
             result = self._repair_and_verify_conversion(self._make_unmeasured_conversion())
         return result
 
-    def _record_objections(self, reasons: Iterable[tuple[Node, KeepFloat32Reason]]) -> None:
+    def _record_float32_reasons(self, reasons: Iterable[tuple[Node, KeepFloat32Reason]]) -> None:
+        """Mark these nodes to stay in float32. A node that is already marked keeps its first reason."""
         for node, reason in reasons:
             self._wide.setdefault(node, reason)
 
@@ -158,9 +161,10 @@ class HalfPrecisionConverter:
         return ConversionOutcome(result.model, report)
 
     def _widen_nodes_near_overflow(self, run: CheckSession) -> CheckSession:
-        """Move the nodes that nearly overflow 16 bits to float32, and return a new check of that model.
+        """Apply the float32 nodes that measuring proposed as a safety margin, and return a check of the result.
 
-        This is only for a model within its tolerance, which has no finding whose fix would do it.
+        This is for a model within its tolerance, which has no finding whose fix would apply them. For any other model,
+        or if nothing was proposed, `run` is returned as it is.
         """
         measurement = run.lint.measurement
         if measurement is None or measurement.remedy is None or measurement.is_float_arithmetic_wrong:
@@ -168,7 +172,8 @@ class HalfPrecisionConverter:
         changes = [measurement.remedy.change]
         assignment = solve_types(run.lint.typing, changes, SolverOptions(retype_outputs=self._job.retype_outputs))
         return self._lint_and_measure(
-            run.lint.model.copy_with_proto(emit(assignment, build_edits(assignment, changes))), wants_headroom=False
+            run.lint.model.copy_with_proto(build_edited_proto(assignment, build_edits(assignment, changes))),
+            wants_headroom=False,
         )
 
     def _conversion_statistics(self, result: TypeCheckResult) -> ConversionReport:
@@ -191,7 +196,7 @@ def outcome_without_model(
 
 
 def has_arithmetic_in_type(typing: TypeCheckResult, half: str) -> bool:
-    """Whether any of a model's arithmetic is in this 16-bit type."""
+    """Whether the model has 16-bit arithmetic, and some tensor of the 16-bit type `half`."""
     return computes_in_16_bits(typing.program, typing.types) and half in typing.types.table.values()
 
 
@@ -218,7 +223,9 @@ def why_result_is_rejected(lint: LintResult, *, may_be_unmeasured: bool = False)
 def _why_conversion_gains_nothing(
     drafted: TypeCheckResult, half: str, wide: Mapping[Node, KeepFloat32Reason]
 ) -> str | None:
-    """Say why a converted model is no gain over its source; None if some of its arithmetic is 16-bit.
+    """Say why a converted model is no gain over its source, or return None if it is a gain.
+
+    It is a gain if some of its arithmetic is 16-bit.
 
     A model without layers such as MatMul or Conv, for example a lookup table, gains by 16-bit storage alone.
     """

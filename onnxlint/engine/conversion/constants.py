@@ -31,7 +31,7 @@ class ConvertedConstant(NamedTuple):
 def convert_constants(
     facts: ProgramFacts, half: str, scratch: str, progress: Callable[[], object]
 ) -> dict[Value, ConvertedConstant]:
-    """Convert each float32 constant of a model to a 16-bit type.
+    """Convert to a 16-bit type each float32 constant that a node reads and whose data is available.
 
     Large ones are streamed to a file in the `scratch` folder, where each run of the model finds them.
     """
@@ -53,7 +53,7 @@ def _convert_constant(
     facts: ProgramFacts, value: Value, tensor: TensorProto, half: str, file: BinaryIO
 ) -> ConvertedConstant:
     model, is_small = facts.program.model, tensors.element_count(tensor) <= tensors.SMALL
-    is_mask, is_clamped, peak = facts.idioms.mask_analysis.reaches_scores(value), False, 0.0
+    is_mask, is_clamped, peak = facts.idiom_finder.mask_analysis.reaches_scores(value), False, 0.0
 
     def clamp_chunks_and_track_peak() -> Iterator[NDArray[Any]]:
         nonlocal is_clamped, peak

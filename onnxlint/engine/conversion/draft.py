@@ -19,7 +19,7 @@ from onnxlint.precision.fusion import extend_to_whole_norms_and_gelus
 from onnxlint.precision.requirements import Change, RequirementReason, make_type_requirements
 from onnxlint.precision.solver import solve_types
 from onnxlint.repair.editor import build_edits
-from onnxlint.repair.emit import emit
+from onnxlint.repair.emit import build_edited_proto
 
 _LARGE = (KeepFloat32Reason.GROWTH, KeepFloat32Reason.CONSTANT)
 _NEEDS_WIDE_INPUT = (
@@ -31,7 +31,7 @@ _NEEDS_WIDE_INPUT = (
 
 
 class ConversionOptions(NamedTuple):
-    """What the user asks of a conversion."""
+    """The settings of one conversion, such as the 16-bit type and whether inputs and outputs are converted."""
 
     half: str
     converts_io: bool = False
@@ -54,19 +54,20 @@ def convert_without_measuring(
 ) -> UnmeasuredConversion:
     """Convert a model to 16 bits without running it.
 
-    `known` maps the nodes that must stay in float32 to their reasons. The nodes that a runtime fuses with them stay in
-    float32 too.
+    `known` maps the nodes that must stay in float32 to their reasons. The other nodes of the same norm or GELU stay in
+    float32 too, since a runtime fuses them.
     """
     objections = extend_to_whole_norms_and_gelus(typing.facts, known)
     narrowing = _ConversionPlanner(typing, wish, objections)
     # ONNX Runtime's fusion breaks a norm whose scale is narrower than its data arrives.
-    while scales := [node for node in narrowing.scale_and_bias_of_float32_norms() if node not in objections]:
+    while scales := [node for node in narrowing.float32_norm_scale_and_bias_nodes() if node not in objections]:
         objections |= dict.fromkeys(scales, KeepFloat32Reason.SQUARES)
         narrowing = _ConversionPlanner(typing, wish, objections)
     change = narrowing.build_conversion_change(constants)
     assignment = solve_types(typing, [change])
     return UnmeasuredConversion(
-        typing.program.model.copy_with_proto(emit(assignment, build_edits(assignment, [change]))), objections
+        typing.program.model.copy_with_proto(build_edited_proto(assignment, build_edits(assignment, [change]))),
+        objections,
     )
 
 
@@ -104,9 +105,9 @@ class _ConversionPlanner:
         starts = (value for value in floats if self._is_produced_in_float32(value))
         self._wide = self._needed.intersection(reachable_from(starts, self._results_of_casts_and_copies))
 
-    def scale_and_bias_of_float32_norms(self) -> list[Node]:
+    def float32_norm_scale_and_bias_nodes(self) -> list[Node]:
         """The nodes that apply the scale and the bias, in each norm whose data arrives in float32."""
-        norms = self._typing.facts.idioms.decomposed_norms
+        norms = self._typing.facts.idiom_finder.decomposed_norms
         return [node for norm in norms if self._is_norm_input_float32(norm) for node in norm.scale_and_bias]
 
     def _is_norm_input_float32(self, norm: DecomposedNorm) -> bool:
@@ -147,7 +148,7 @@ class _ConversionPlanner:
         return stored
 
     def _is_float32(self, value: Value) -> bool:
-        return self._typing.types.actual(value) == "float32"
+        return self._typing.types.actual_type(value) == "float32"
 
     def _is_read_above_16_bits(self, use: Use) -> bool:
         """Whether this node input or model output will still take more than 16 bits after the conversion."""
@@ -171,7 +172,7 @@ class _ConversionPlanner:
         return value.constraint not in self._free
 
     def _should_convert_output(self, use: Use) -> bool:
-        """Whether a model output is to become 16-bit.
+        """Whether a float32 model output is to become 16-bit, which happens only with `--convert-io`.
 
         It stays float32 if its values are large, or grow with the length of the input.
         """
@@ -185,9 +186,9 @@ class _ConversionPlanner:
         )
 
     def _should_convert_input(self, value: Value) -> bool:
-        """Whether a model input is to become 16-bit.
+        """Whether a float32 model input is to become 16-bit, which happens only with `--convert-io`.
 
-        One that needs float32, such as a timestep or an unscaled feature, is not: a Cast cannot undo rounding.
+        An input that needs float32, such as a timestep or an unscaled feature, stays so: a Cast cannot undo rounding.
         """
         is_fed = self._is_float32(value) and not value.stored_type
         if not self._wish.converts_io or not is_fed or value.name in self._wish.wide_inputs:

@@ -19,7 +19,11 @@ _MOST_READ = 1 << 20  # numbers of a first layer's weights; a table of raw featu
 
 
 def nodes_carrying_large_values(facts: ProgramFacts, starts: Iterable[Value]) -> list[Node]:
-    """The nodes that produce these large values, and those downstream until the numbers are of ordinary size again."""
+    """The nodes that produce or read the large-valued tensors `starts`, or large values derived from them.
+
+    The search downstream ends where numbers are of ordinary size again. The nodes that compute a count or a size by
+    which a large value is divided are included too.
+    """
     large = reachable_from(
         starts, lambda value: (later for use in value.uses for later in _results_that_stay_large(facts, use))
     )
@@ -33,13 +37,13 @@ def nodes_carrying_large_values(facts: ProgramFacts, starts: Iterable[Value]) ->
             value.node.inputs
             if value.node
             and _is_cheap_op_with_unbounded_result(value.node)
-            and facts.idioms.position_analysis.is_position_or_size(value)
+            and facts.idiom_finder.position_analysis.is_position_or_size(value)
             else ()
         ),
     )
     return list(
         dict.fromkeys(
-            [*nodes, *producer_nodes(v for v in counts if facts.idioms.position_analysis.is_position_or_size(v))]
+            [*nodes, *producer_nodes(v for v in counts if facts.idiom_finder.position_analysis.is_position_or_size(v))]
         )
     )
 
@@ -51,12 +55,12 @@ def _results_that_stay_large(facts: ProgramFacts, use: Use) -> list[Value]:
     others = [value for value in node.inputs if value.name and value is not node.inputs[slot]]
     is_averaged = node.op == "Div" and (slot == 1 or not all(map(facts.is_constant, others)))
     is_scaled = node.op == "Mul" and any(
-        value.producer_op in ("Reciprocal", "Div") and facts.idioms.position_analysis.is_position_or_size(value)
+        value.producer_op in ("Reciprocal", "Div") and facts.idiom_finder.position_analysis.is_position_or_size(value)
         for value in others
     )
     if is_averaged or is_scaled or node.op in traits.BOUNDS_RESULT | traits.IGNORES_TYPE or node.op == "Log":
         return []
-    return [value for value in node.outputs if facts.types.actual(value) in FLOATS]
+    return [value for value in node.outputs if facts.types.actual_type(value) in FLOATS]
 
 
 def loop_state_updates(facts: ProgramFacts) -> Iterator[tuple[list[Node], list[Value]]]:
@@ -66,7 +70,7 @@ def loop_state_updates(facts: ProgramFacts) -> Iterator[tuple[list[Node], list[V
     but add to the state. Each iteration rounds such a state again, and old errors fade only if the state itself decays.
     """
     for scope in facts.program.scopes:
-        for state in (value for value in scope.inputs if facts.types.actual(value) == "float32"):
+        for state in (value for value in scope.inputs if facts.types.actual_type(value) == "float32"):
             if (constraint := producing_constraint(state)) is None or constraint.kind != STATE:
                 continue
             returned = [use.node.inputs[use.slot] for use in constraint.uses if use.node.is_scope_output_node]
@@ -115,24 +119,24 @@ def layers_with_long_same_sign_sums(facts: ProgramFacts) -> Iterator[Node]:
         is_by_rows = node.op == "Conv" or node.int_attribute("transB")
         terms = math.prod(weights.dims[1:]) if is_by_rows else weights.dims[-2]
         if terms > _LARGE // 2 and tensors.element_count(weights):
-            some = arrays.first_numbers(model, weights, tensors.SMALL).astype(np.float64)
+            some = arrays.read_first_numbers(model, weights, tensors.SMALL).astype(np.float64)
             if 2 * abs(some.sum()) > np.abs(some).sum():
                 yield node
 
 
-def nodes_as_large_as_constant(facts: ProgramFacts, constant: Value) -> list[Node]:
-    """The nodes whose results are probably as large as this large constant.
+def nodes_matching_constant_magnitude(facts: ProgramFacts, constant: Value) -> list[Node]:
+    """The nodes whose results probably have about the magnitude of this large constant.
 
-    They compute the data that is added to it or divided by it. The search upstream stops at a model input, or at an
-    expensive op such as MatMul.
+    They compute the data that is added to the constant or divided by it. The search upstream stops at a model input, or
+    at an expensive op such as MatMul.
     """
-    meetings = (use for copy in value_and_copies(constant) for use in copy.uses if _is_operand_as_large_as_data(use))
+    meetings = (use for copy in value_and_copies(constant) for use in copy.uses if _is_addend_divisor_or_statistic(use))
     operands = (value for node, _ in meetings for value in node.inputs if value.name and not facts.is_constant(value))
-    if facts.idioms.mask_analysis.reaches_scores(constant):
+    if facts.idiom_finder.mask_analysis.reaches_scores(constant):
         return []
 
     def equally_large_operands(value: Value) -> list[Value]:
-        sources = [source for source in _operands_of_cheap_producer(value) if facts.types.actual(source) in FLOATS]
+        sources = [source for source in _operands_of_cheap_producer(value) if facts.types.actual_type(source) in FLOATS]
         factors = (
             facts.ranges.range_of(source).peak
             for source in sources
@@ -144,7 +148,7 @@ def nodes_as_large_as_constant(facts: ProgramFacts, constant: Value) -> list[Nod
     return producer_nodes(value for value in values if value.producer_op not in traits.BOUNDS_RESULT)
 
 
-def _is_operand_as_large_as_data(use: Use) -> bool:
+def _is_addend_divisor_or_statistic(use: Use) -> bool:
     """Whether a constant at this node input would be about as large as the node's data.
 
     That holds for a term of a sum, for a divisor, and for a BatchNormalization's mean and variance.
@@ -154,14 +158,12 @@ def _is_operand_as_large_as_data(use: Use) -> bool:
 
 
 def first_nodes_on_large_inputs(facts: ProgramFacts) -> Iterator[Node]:
-    """Yield the first nodes after each float input that seems to hold large, unscaled numbers.
+    """Yield the first nodes after each float32 model input that seems to hold large, unscaled numbers.
 
     Large means beyond 2,048, where float16 skips whole numbers. The magnitude is estimated from the constants with
     which these nodes scale or shift the input.
-
-    Large means past the point where float16 skips whole numbers.
     """
-    for start in (value for value in facts.program.main.inputs if facts.types.actual(value) == "float32"):
+    for start in (value for value in facts.program.main.inputs if facts.types.actual_type(value) == "float32"):
         if start.stored_type:
             continue
         early = reachable_from(
@@ -183,19 +185,22 @@ def _has_one_variable_operand(facts: ProgramFacts, value: Value) -> bool:
     operands = [
         operand for operand in _operands_of_cheap_producer(value) if operand.name and not facts.is_constant(operand)
     ]
-    return facts.types.actual(value) in FLOATS and len(set(operands)) == 1
+    return facts.types.actual_type(value) in FLOATS and len(set(operands)) == 1
 
 
 def _implied_data_magnitude(facts: ProgramFacts, use: Use) -> float:
-    """Estimate how large the data at this input may be, from how the node scales or shifts it to an ordinary size."""
+    """Estimate the magnitude of the data at a node input, from the constants that scale or shift it.
+
+    The node is assumed to bring the data to an ordinary size. The estimate is infinite for a Log, and 0 without a clue.
+    """
     node, slot = use
     if node.op == "Log":
         return np.inf
     sizes = [0.0]
     for other, value in enumerate(node.inputs):
-        if other == slot or (numbers := _constant_absolute_values(facts, value)) is None or not numbers.any():
+        if other == slot or (numbers := _absolute_values_of_constant(facts, value)) is None or not numbers.any():
             continue
-        if _is_operand_as_large_as_data(Use(node, other)):
+        if _is_addend_divisor_or_statistic(Use(node, other)):
             is_variance = node.op == "BatchNormalization" and other == 4
             sizes.append(float(numbers.max()) ** (0.5 if is_variance else 1))
         elif node.op == "Mul":
@@ -206,9 +211,9 @@ def _implied_data_magnitude(facts: ProgramFacts, use: Use) -> float:
     return max(sizes)
 
 
-def _constant_absolute_values(facts: ProgramFacts, value: Value) -> np.ndarray | None:
+def _absolute_values_of_constant(facts: ProgramFacts, value: Value) -> np.ndarray | None:
     model, tensor = facts.program.model, value.full_stored_tensor
-    if tensor is None or value.stored_type not in FLOATS or facts.idioms.mask_analysis.reaches_scores(value):
+    if tensor is None or value.stored_type not in FLOATS or facts.idiom_finder.mask_analysis.reaches_scores(value):
         return None
     if not 0 < tensors.element_count(tensor) <= _MOST_READ or not tensors.is_readable(model, tensor):
         return None

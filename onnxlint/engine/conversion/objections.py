@@ -7,7 +7,7 @@ from fnmatch import fnmatchcase
 from onnxlint.analysis.facts.facts import ProgramFacts
 from onnxlint.analysis.facts.idioms import steering
 from onnxlint.analysis.facts.idioms.idiom import Float32Reason
-from onnxlint.analysis.facts.idioms.paths import downstream_floats, producer_nodes, reader_nodes
+from onnxlint.analysis.facts.idioms.paths import floats_up_to_heavy_or_bounded_op, producer_nodes, reader_nodes
 from onnxlint.analysis.facts.quantized.quantizers import producing_dequantizer, quantized_input_layout
 from onnxlint.analysis.targets import placement, registry
 from onnxlint.analysis.typecheck.checker import TypeCheckResult
@@ -20,7 +20,7 @@ from onnxlint.model.errors import ModelError
 from onnxlint.ops import traits
 from onnxlint.ops.catalog import OPS
 from onnxlint.ops.value_range import largest_finite
-from onnxlint.runtime.emulation.cuts import total_weight_bytes, weights_read_by, with_nested_nodes
+from onnxlint.runtime.emulation.cuts import stored_tensors_read_by, total_weight_bytes, with_nested_nodes
 from onnxlint.runtime.emulation.inner_sums import KNOWN_TARGETS, ops_summing_in_16_bits
 
 # With no target named, none of these may refuse a node that it ran before. The CPU has next to no bfloat16 kernels.
@@ -65,7 +65,7 @@ def convertible_type_constraints(facts: ProgramFacts, node: Node) -> list[TypeCo
     def is_narrowable(constraint: TypeConstraint) -> bool:
         use = constraint.uses[0]
         is_free = constraint.allowed != frozenset({"float32"}) and not (use.node is node and use.slot in kept)
-        return is_free and facts.types.actual(operand(use)) == "float32" and not accepts_any_type(use)
+        return is_free and facts.types.actual_type(operand(use)) == "float32" and not accepts_any_type(use)
 
     return list(filter(is_narrowable, node_constraints(node)))
 
@@ -82,7 +82,7 @@ def unconvertible_nodes(typing: TypeCheckResult, half: str, targets: Sequence[st
         is_known = (node.op in OPS and node.op not in traits.RANDOM) or node.is_call
         if not is_known:
             found[node] = KeepFloat32Reason.UNKNOWN
-        elif not all(each.is_safe_to_retype and each.accepts(half) for each in constraints):
+        elif not all(each.retyping_spares_other_outputs and each.accepts_type(half) for each in constraints):
             found[node] = KeepFloat32Reason.OPERATOR
         elif _is_fused_with_quantizers(node, half):
             found[node] = KeepFloat32Reason.QUANTIZED
@@ -112,7 +112,11 @@ def nodes_matching_globs(facts: ProgramFacts, globs: Sequence[str]) -> list[Node
 
 
 def _is_fused_with_quantizers(node: Node, half: str) -> bool:
-    """Whether a runtime fuses the node with its quantisers, which a Cast between them would prevent."""
+    """Whether the node is a quantised op, or one that a runtime fuses with its Q/DQ nodes.
+
+    Such a node has to stay float32, as a Cast would prevent the fusion. A weight's DequantizeLinear that can give the
+    type `half` does not count.
+    """
     if node.op in traits.HEAVY:
         data, weights = (producing_dequantizer(value) if value else None for value in map(node.input, (0, 1)))
         is_fused = (
@@ -145,12 +149,12 @@ def _is_weight_only_dequantizer(node: Node) -> bool:
 def _can_dequantize_to_half(dequantizer: Node, half: str) -> bool:
     """Whether a weight's DequantizeLinear can be made to give this 16-bit type, by retyping its scale."""
     scales = [constraint for constraint in node_constraints(dequantizer) if constraint.uses[0].slot == 1]
-    return any(each.accepts(half) and each.is_safe_to_retype for each in scales) and _is_weight_only_dequantizer(
-        dequantizer
-    )
+    return any(
+        each.accepts_type(half) and each.retyping_spares_other_outputs for each in scales
+    ) and _is_weight_only_dequantizer(dequantizer)
 
 
-def risky_nodes_from_source_runs(
+def nodes_at_risk_on_other_inputs(
     facts: ProgramFacts, half: str, found: SumAndBranchFindings, targets: Sequence[str]
 ) -> Iterator[tuple[Node, KeepFloat32Reason]]:
     """Yield (node, reason) for the nodes to keep in float32 because measuring would miss their risk.
@@ -178,9 +182,9 @@ def risky_nodes_from_graph(
         (node, KeepFloat32Reason.FRAGILE)
         for node in facts.program.nodes_with_op(*traits.ops_with_any_trait("float32 only"))
     )
-    for idiom in facts.idioms.patterns_needing_float32:
+    for idiom in facts.idiom_finder.patterns_needing_float32:
         yield from ((node, _FOR_IDIOMS.get(idiom.reason, KeepFloat32Reason.POSITIONS)) for node in idiom.nodes)
-    for count in facts.idioms.position_analysis.float_positions_that_may_exceed(largest_finite(half)):
+    for count in facts.idiom_finder.position_analysis.float_positions_that_may_exceed(largest_finite(half)):
         light = [node for node in reader_nodes([count]) if node.op not in traits.HEAVY]
         # What is divided by such a count is as large.
         totals = (value for node in light for value in node.inputs if traits.has_trait(value.producer_op, "reduces"))
@@ -189,25 +193,25 @@ def risky_nodes_from_graph(
         yield from ((node, KeepFloat32Reason.STEERING) for node in _upstream_within_weight_budget(facts, ends))
     for lost in (value for value, converted in constants.items() if not converted.survives):
         # An idiom, such as the norm of an epsilon, ends where its numbers are ordinary again.
-        carriers = downstream_floats(facts, lost, lambda use: facts.idioms.needs_float32(use.node))
+        carriers = floats_up_to_heavy_or_bounded_op(facts, lost, lambda use: facts.idiom_finder.needs_float32(use.node))
         later = (node for node in reader_nodes(carriers) if node.op not in traits.HEAVY)
-        earlier = growth.nodes_as_large_as_constant(facts, lost) if constants[lost].is_too_large else []
+        earlier = growth.nodes_matching_constant_magnitude(facts, lost) if constants[lost].is_too_large else []
         yield from ((node, KeepFloat32Reason.CONSTANT) for node in (*reader_nodes([lost]), *later, *earlier))
 
 
 def node_sets_up_to_early_layers(facts: ProgramFacts) -> Iterator[set[Node]]:
-    """Yield three growing sets: the nodes up to the model's first, second and fourth layer.
+    """Yield up to three growing sets: the nodes up to the model's first, second and fourth layer.
 
     A layer is an op such as MatMul or Conv. A set is left out if it would hold half of the layers or more.
     """
-    layers = [node for node in facts.program.main.nodes if facts.idioms.is_heavy_op_on_activations(node)]
+    layers = [node for node in facts.program.main.nodes if facts.idiom_finder.is_heavy_op_on_activations(node)]
     for count in (1, 2, 4):
         if 2 * count < len(layers):
             yield steering.nodes_contributing_numbers_to(node.outputs[0] for node in layers[:count])
 
 
 def transposes_fused_into_matmul(facts: ProgramFacts) -> list[Node]:
-    """The Transposes of non-constant data that ONNX Runtime fuses into the MatMul after them.
+    """The Transposes of non-constant data that feed a MatMul-like op, into which ONNX Runtime may fuse them.
 
     That fusion can crash ONNX Runtime if it has inserted Casts between the two.
     """
@@ -217,12 +221,18 @@ def transposes_fused_into_matmul(facts: ProgramFacts) -> list[Node]:
 
 
 def _upstream_within_weight_budget(facts: ProgramFacts, ends: Iterable[Value]) -> Iterator[Node]:
-    """The nodes upstream of `ends`, skipping any end whose nodes would bring in most of the model's weights."""
-    most = _MOST_STEERING_SHARE * total_weight_bytes(weights_read_by(facts.program.main.nodes))
+    """The nodes upstream of the tensors `ends`, as long as they read at most 60% of the model's weight bytes.
+
+    A tensor is skipped if the layers upstream of it would exceed that share.
+    """
+    most = _MOST_STEERING_SHARE * total_weight_bytes(stored_tensors_read_by(facts.program.main.nodes))
     taken: set[Node] = set()
-    for end in sorted(ends, key=facts.program.position_by_value.__getitem__):
+    for end in sorted(ends, key=facts.program.topological_index_by_value.__getitem__):
         nodes = set() if end.node in taken else steering.nodes_contributing_numbers_to([end]) - taken
-        is_light = not any(map(facts.idioms.is_heavy_op_on_activations, nodes))
-        if is_light or total_weight_bytes(weights_read_by(node for node in taken | nodes if not node.bodies)) <= most:
+        is_light = not any(map(facts.idiom_finder.is_heavy_op_on_activations, nodes))
+        if (
+            is_light
+            or total_weight_bytes(stored_tensors_read_by(node for node in taken | nodes if not node.bodies)) <= most
+        ):
             taken |= nodes
     return filter(taken.__contains__, facts.program.nodes())

@@ -32,10 +32,13 @@ from onnxlint.runtime.extensions import use_custom_op_libraries
 
 @contextmanager
 def open_converted_model(model: Model, job: Job, path: str) -> Iterator[ConversionOutcome]:
-    """Convert a model as the job says. The result's weights lie in a scratch folder until the context ends."""
+    """Convert a model to 16 bits, and yield the `ConversionOutcome`.
+
+    The result's weights lie in a scratch folder until the context ends.
+    """
     assert job.convert
     wish = ConversionOptions(job.convert, job.converts_io, is_plain=job.mode == "check")
-    checks.start_worker_early()
+    checks.start_workers_early()
     with use_custom_op_libraries(job.options.custom_ops), _scratch_folder() as scratch:
         yield _repair_and_convert(model, _job_for_measuring_conversion(job, wish), path, wish, scratch)
 
@@ -63,7 +66,7 @@ def _repair_and_convert(model: Model, job: Job, path: str, wish: ConversionOptio
     first = CheckSession(
         model, job._replace(rules=job.rules & DEFAULT_RULES, retype_outputs=False, options=static), path, Evidence()
     )
-    if _is_already_16_bit(first.lint, wish.half):
+    if _is_already_mostly_16_bit(first.lint, wish.half):
         return _repair_already_16_bit_model(CheckSession(model, job, path, Evidence()), wish)
     repaired, report = first.repair()
     if (source := repaired or first.lint).errors:
@@ -97,8 +100,12 @@ def _convert_constants_with_progress(
         raise ModelError(f"cannot be converted, as its weights do not fit a temporary file: {error}") from error
 
 
-def _is_already_16_bit(source: LintResult, half: str) -> bool:
-    """Whether most of a model's layers compute in 16 bits already."""
+def _is_already_mostly_16_bit(source: LintResult, half: str) -> bool:
+    """Whether at least as many of a model's layers compute in the 16-bit type `half` as in float32.
+
+    Without such layers, any arithmetic in `half` counts. Raises `ModelError` if a layer computes in the other 16-bit
+    type.
+    """
     counts = LayerPrecisions(source.typing.program, source.typing.facts).layer_counts_by_type()
     if counts.keys() & (HALVES - {half}):
         raise ModelError(f"computes in {min(HALVES - {half})}; convert its float32 source to {half} instead")

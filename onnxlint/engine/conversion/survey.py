@@ -15,14 +15,14 @@ from onnxlint.evaluate.plan.sample_files import read_samples
 from onnxlint.evaluate.regions import input_specs_of_graph_cut
 from onnxlint.evaluate.request import MeasureRequest
 from onnxlint.evaluate.run import ModelRunner, RunConfiguration, RunCounter, is_small_model
-from onnxlint.evaluate.running.resizing import DynamicAxis, find_dynamic_axes, scale_axis_sizes
-from onnxlint.evaluate.twin import HEADROOM, whole_model_cut_for_samples
+from onnxlint.evaluate.running.resizing import DynamicAxis, case_with_scaled_axis_sizes, find_dynamic_axes
+from onnxlint.evaluate.twin import HEADROOM, whole_model_slice_for_samples
 from onnxlint.ir.graph import Node, Scope, Use
 from onnxlint.model.dtypes import FLOATS, SIGNIFICANT_BITS
 from onnxlint.model.errors import MeasurementInputError
 from onnxlint.ops import traits
 from onnxlint.runtime.emulation.builder import EmulatedNode
-from onnxlint.runtime.emulation.disturbances import replacing_with
+from onnxlint.runtime.emulation.disturbances import replace_with_constant_perturbation
 from onnxlint.runtime.emulation.inner_sums import OPS_THAT_FAIL_IN_16_BITS, computes_indices_in_16_bits
 from onnxlint.runtime.emulation.overrides import EmulationOverrides
 from onnxlint.runtime.emulation.probes import KernelInternalValueKey
@@ -64,21 +64,21 @@ class SumAndBranchFindings(NamedTuple):
 
 
 def find_long_sums_and_branches(typing: TypeCheckResult, request: MeasureRequest) -> SumAndBranchFindings:
-    """Find a model's long sums and untaken branches, by running it at two sizes and forcing its Ifs.
+    """Find the nodes that sum many terms and the branches not taken, by running a model at several sizes.
 
-    Raises `MeasurementInputError` for a sample that the model fails on. If nothing runs at all, the result is empty,
-    and the later measurement reports why.
+    Untaken If branches are forced to run. Raises `MeasurementInputError` for a sample that the model fails on. If
+    nothing runs at all, every sum counts as long and every branch as unreached, and the later measurement reports why.
     """
     try:
         return _SumAndBranchProber(typing, request).run()
     except RunError as error:
         log.debug("the source cannot be surveyed: %s", error)
         sums = list(filter(_is_growing_reduction, typing.program.nodes()))
-        return SumAndBranchFindings(sums, sums, unreached=_branches(typing))
+        return SumAndBranchFindings(sums, sums, unreached=_subgraphs_with_arithmetic(typing))
 
 
-def _branches(typing: TypeCheckResult) -> list[Scope]:
-    """The subgraphs that compute anything."""
+def _subgraphs_with_arithmetic(typing: TypeCheckResult) -> list[Scope]:
+    """The subgraphs, such as If branches and Loop bodies, that do any arithmetic."""
     return [
         scope for scope in typing.program.scopes if scope.owner and not scope.is_function and _has_arithmetic(scope)
     ]
@@ -87,14 +87,16 @@ def _branches(typing: TypeCheckResult) -> list[Scope]:
 def overrides_forcing_branches(conditions: Mapping[Node, bool]) -> EmulationOverrides:
     """The run overrides that replace each of these Ifs' conditions with the given constant."""
     return EmulationOverrides(
-        disturbances={Use(node, 0): replacing_with("bool", [value], []) for node, value in conditions.items()}
+        disturbances={
+            Use(node, 0): replace_with_constant_perturbation("bool", [value], []) for node, value in conditions.items()
+        }
     )
 
 
 class _SumAndBranchProber:
     def __init__(self, typing: TypeCheckResult, request: MeasureRequest) -> None:
         raw = list(read_samples(request, typing.program))
-        cut = whole_model_cut_for_samples(typing, raw)
+        cut = whole_model_slice_for_samples(typing, raw)
         # With the values that excuses look at, the first run also serves as the baseline for the result.
         cut = WatchedInnerValues.needed_for_comparison(
             typing, cut, policies.float_rounding_policy(typing, request).excuses
@@ -107,7 +109,7 @@ class _SumAndBranchProber:
         self.reached: set[Scope] = set()
 
     def run(self) -> SumAndBranchFindings:
-        branches = _branches(self.typing)
+        branches = _subgraphs_with_arithmetic(self.typing)
         with self.runs.open_session(self._run_configuration_with_probes({})) as runner:
             base, readings = self._run_base_case(runner)
             self._record_branches_and_long_sums(runner, base, readings)
@@ -162,7 +164,10 @@ class _SumAndBranchProber:
         return case, found[id(case.feeds)]
 
     def _record_branches_and_long_sums(self, runner: WorkerSession, base: InputCase, readings: Readings) -> None:
-        """Record the subgraphs that the base case reaches, and the nodes that sum more terms if an axis is longer."""
+        """Record the subgraphs that the case `base` reaches, and the nodes that sum many terms.
+
+        A node counts if it sums more terms when a dynamic axis is longer, or if it is a weighted mean of very many.
+        """
         self.reached |= {
             node.scope.enclosing_graph for (node, what), count in readings.items() if what == _REACHED and count
         }
@@ -191,7 +196,7 @@ class _SumAndBranchProber:
     ) -> Readings:
         halved = [([axis], 0.5)] if axis.size_in_case(base) > 1 and not is_small_model(self.typing) else []
         for group, factor in (*halved, ([axis], 2), (list(axes), 2)):  # axes of other names may be coupled
-            if readings := self._try_reading_probes(runner, scale_axis_sizes(base, group, factor)):
+            if readings := self._try_reading_probes(runner, case_with_scaled_axis_sizes(base, group, factor)):
                 return readings
         return {}
 
@@ -217,7 +222,7 @@ class _SumAndBranchProber:
         )
         conditions = {**outer.conditions, owner: scope.role == "then_branch"}
         others = (
-            scale_axis_sizes(outer.case, [axis], factor)
+            case_with_scaled_axis_sizes(outer.case, [axis], factor)
             for axis in find_dynamic_axes(self.inputs, outer.case)[:2]
             for factor in (0.5, 2)
         )
@@ -259,7 +264,7 @@ def _add_sum_and_branch_probes(
     if (graph := node.scope.enclosing_graph).owner and graph not in marked:
         marked.add(graph)
         yield _REACHED, kernel.add_scalar(1)
-    if typing.types.actual(node.outputs[0]) not in FLOATS:
+    if typing.types.actual_type(node.outputs[0]) not in FLOATS:
         return
     if node.op in traits.PRODUCTS and len(node.inputs) > 1 and not any(map(typing.facts.is_constant, node.inputs[:2])):
         yield from _add_matmul_or_conv_probes(kernel)

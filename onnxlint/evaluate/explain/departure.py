@@ -20,7 +20,7 @@ from onnxlint.ir.graph import Value
 from onnxlint.model.dtypes import FLOATS
 from onnxlint.model.proto import TensorProto
 from onnxlint.precision.assignment import Assignment
-from onnxlint.runtime.emulation.cuts import is_computed_at_run_time
+from onnxlint.runtime.emulation.cuts import is_neither_model_input_nor_stored
 from onnxlint.runtime.emulation.overrides import EmulationOverrides
 from onnxlint.runtime.failures import RunError
 
@@ -100,9 +100,9 @@ def find_harmful_constants(
 def first_value_unlike_reference(
     twin: UnroundedModelRunner, reference: ReferenceModel, baseline: Baseline, gap: Verdict
 ) -> Value | None:
-    """The first tensor that differs from the reference model's tensor of the same name, or None.
+    """The earliest tensor upstream of the worst output that differs from the reference's of the same name.
 
-    They are compared on the inputs that gave the largest error.
+    They are compared on the inputs that gave the largest error. None if no such comparison can be made.
     """
     evaluator, theirs = twin.evaluator, reference.typing.program.main.values
     errors = [each.error for each in gap.by_case] or [0.0]
@@ -119,7 +119,7 @@ def first_value_unlike_reference(
     shared = [
         value
         for value in twin.computed_float_values()
-        if value.name in theirs and _is_float_result(reference, theirs[value.name])
+        if value.name in theirs and _is_computed_float_value(reference, theirs[value.name])
     ]
     if not shared or (output := twin.typing.program.main.values.get(gap.output or "")) is None:
         return None
@@ -128,8 +128,8 @@ def first_value_unlike_reference(
     return None
 
 
-def _is_float_result(reference: ReferenceModel, value: Value) -> bool:
-    return is_computed_at_run_time(value) and reference.typing.types.actual(value) in FLOATS
+def _is_computed_float_value(reference: ReferenceModel, value: Value) -> bool:
+    return is_neither_model_input_nor_stored(value) and reference.typing.types.actual_type(value) in FLOATS
 
 
 def _error_with_masked_scores_clamped(expected: Array, actual: Array) -> float:

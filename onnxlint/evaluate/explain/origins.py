@@ -63,9 +63,9 @@ class ErrorOriginSearch:
         `lost` are constants that the conversion has damaged. Rounding in the nodes just after them is left out, as
         those constants explain the error there.
         """
-        yield from self._overflows_past_error_threshold(threshold)
-        readers = (reader for constant in lost for reader in self.chains.half_nodes_reading(constant))
-        yield from self._roundings_past_error_threshold(threshold, set(self.chains.nodes_plus_rest_of_chains(*readers)))
+        yield from self._find_harmful_overflows(threshold)
+        readers = (reader for constant in lost for reader in self.chains.half_arithmetic_readers_of(constant))
+        yield from self._find_harmful_roundings(threshold, set(self.chains.nodes_and_downstream_in_chains(*readers)))
 
     def with_downstream_overflows(self, nodes: Sequence[Node]) -> list[Node]:
         """These nodes, and the downstream nodes to which their overflow spreads."""
@@ -73,7 +73,7 @@ class ErrorOriginSearch:
             nodes, lambda node: filter(self.overflowing.__contains__, self.chains.readers_by_node[node])
         )
 
-    def _overflows_past_error_threshold(self, threshold: float) -> Iterator[ErrorOrigin]:
+    def _find_harmful_overflows(self, threshold: float) -> Iterator[ErrorOrigin]:
         sites, groups = self._sites, self._group_repeated_nodes(self._nodes_starting_overflows())
         harmful = [group for group in groups if sites.error_with_rounding_only_at(group) > threshold]
         effects = {node: sites.verdict_with_rounding_only_at(group) for group in harmful for node in group}
@@ -122,7 +122,7 @@ class ErrorOriginSearch:
     def _are_too_many_to_test_singly(self, family: Sequence[Node]) -> bool:
         return len(family) > (_MOST_JUDGED_ALONE_IF_SMALL if self.evaluator.is_small else MOST_JUDGED_ALONE)
 
-    def _roundings_past_error_threshold(self, threshold: float, explained: Collection[Node]) -> Iterator[ErrorOrigin]:
+    def _find_harmful_roundings(self, threshold: float, explained: Collection[Node]) -> Iterator[ErrorOrigin]:
         sites = self._sites
         suspects = [node for node in self.suspects if node not in self.overflowing and node not in explained]
 
@@ -135,7 +135,7 @@ class ErrorOriginSearch:
 
         # What follows a cause has the same digits to lose, so it is no new one.
         for group, among in sites.find_harmful_groups(
-            suspects, threshold, group_with_other_layers, self.chains.nodes_plus_rest_of_chains
+            suspects, threshold, group_with_other_layers, self.chains.nodes_and_downstream_in_chains
         ):
             value = self.chains.half_outputs(group[0])[0]
             peak, is_inner = self.peaks.get(value, 0), value.producer_op in self.evaluator.runs.sums_in_16_bits

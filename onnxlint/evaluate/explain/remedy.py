@@ -9,7 +9,7 @@ import logging
 from bisect import bisect_left
 from collections.abc import Collection, Iterable, Mapping, Sequence
 
-from onnxlint.analysis.facts.chains import HalfArithmeticGraph, is_heavy_op
+from onnxlint.analysis.facts.chains import HalfArithmeticGraph, is_heavy_float_op
 from onnxlint.analysis.facts.idioms.steering import nodes_contributing_numbers_to
 from onnxlint.analysis.typecheck.checker import TypeCheckResult
 from onnxlint.evaluate.evaluator import Evaluator
@@ -36,7 +36,7 @@ _MOST_BORDERS = 16  # at which a run of layers may begin or end; each halving co
 
 
 class Float32RemedySearch:
-    """Searches for the fewest nodes that have to compute in float32 for a model to be right."""
+    """Searches for a small set of nodes to compute in float32, so that a model is within its tolerance."""
 
     def __init__(
         self,
@@ -54,7 +54,7 @@ class Float32RemedySearch:
         self._lossy_products = lossy_products
         self._errors_with_products: dict[frozenset[Node], float] = {}
         self.evaluator, self.chains, self.baseline, self.wide_outputs = evaluator, chains, baseline, tuple(wide_outputs)
-        self.idioms = evaluator.typing.facts.idioms
+        self.idioms = evaluator.typing.facts.idiom_finder
         self.wide: set[Node] = set()
         self.near_limit: set[Node] = set()  # the nodes that give or read such numbers
         self.restored: dict[Value, TensorProto] = {}
@@ -72,14 +72,14 @@ class Float32RemedySearch:
         inputs, with their expected outputs, that the repair should pass too.
         """
         self._widen_around_error_origins(origins, lost)
-        _log_widened(self.wide, "lies in the chain of an origin, or of a sibling of one")
+        _log_widened_nodes(self.wide, "lies in the chain of an origin, or of a sibling of one")
         before = set(self.wide)
         self._widen_nodes_near_overflow(headroom)
-        _log_widened(self.wide - before, "is in a chain that comes within a quarter of its type's limit")
+        _log_widened_nodes(self.wide - before, "is in a chain that comes within a quarter of its type's limit")
         error = self._widen_until_good_enough(
             self._restore_helpful_constants(lost, self._error_with_nodes_in_float32(self.wide))
         )
-        if error > self.evaluator.tolerance or self._are_most_layers_widened():
+        if error > self.evaluator.tolerance or self._are_too_many_layers_widened():
             log.debug("no repair: with %d nodes in float32, the error is %.3g", len(self.wide), error)
             return None
         if not self.passes_with_16_bit_accumulation():
@@ -95,9 +95,9 @@ class Float32RemedySearch:
             value, damage = origin.value, origin.damage
             if damage is PrecisionLossKind.CONSTANT:
                 self.restored[value] = lost[value]
-                self.wide.update(_reader_chains_of_constant(self.chains, value))
+                self.wide.update(_reader_nodes_and_cheap_neighbors(self.chains, value))
             elif damage is PrecisionLossKind.SPREAD:
-                self.wide.update(node for node in self.chains.nodes if not is_heavy_op(node))
+                self.wide.update(node for node in self.chains.nodes if not is_heavy_float_op(node))
             elif damage is PrecisionLossKind.POSITIONS:
                 angles = [
                     node
@@ -114,10 +114,10 @@ class Float32RemedySearch:
                 places.append(value.node)
                 if damage is PrecisionLossKind.OVERFLOW:  # also if a mask is part of it
                     self.wide.update(self.chains.readers_by_node[value.node])
-        self.wide |= self._with_cheap_neighbors_per_layer(places)
+        self.wide |= self._with_cheap_neighbors_in_all_layers(places)
 
     def _widen_nodes_near_overflow(self, headroom: OverflowHeadroom) -> None:
-        """Add the nodes that come close to overflowing to those chosen for float32.
+        """Choose for float32 the nodes that nearly overflow, their neighbours, and MatMuls after a long Softmax.
 
         Expensive ops, such as MatMul, are not added if most of them would then be in float32.
         """
@@ -126,14 +126,14 @@ class Float32RemedySearch:
         needed = self.wide
         self.wide = {
             *needed,
-            *self._with_cheap_neighbors_per_layer(near),
-            *filter(is_heavy_op, self.near_limit),
+            *self._with_cheap_neighbors_in_all_layers(near),
+            *filter(is_heavy_float_op, self.near_limit),
             *headroom.long_sums,
         }
-        if self._are_most_layers_widened():
-            self.wide = {node for node in self.wide if node in needed or not is_heavy_op(node)}
+        if self._are_too_many_layers_widened():
+            self.wide = {node for node in self.wide if node in needed or not is_heavy_float_op(node)}
 
-    def _with_cheap_neighbors_per_layer(self, nodes: Collection[Node]) -> set[Node]:
+    def _with_cheap_neighbors_in_all_layers(self, nodes: Collection[Node]) -> set[Node]:
         """These nodes, plus the cheap ops (such as Add or Relu) connected to them, to move to float32 together.
 
         The cheap ops at the same place in each of the model's repeated layers are included.
@@ -141,14 +141,16 @@ class Float32RemedySearch:
         one_of_each = {self.chains.role_in_layer_key(node): node for node in nodes}.values()
         places = [place for node in one_of_each for place in self.chains.same_role_nodes_in_all_layers(node)]
         near = [*places, *(reader for place in places for reader in self.chains.readers_by_node[place])]
-        return {*nodes, *self.chains.expand_to_whole_chains(other for other in near if not is_heavy_op(other))}
+        return {*nodes, *self.chains.expand_to_whole_chains(other for other in near if not is_heavy_float_op(other))}
 
     def _restore_helpful_constants(self, lost: Mapping[Value, TensorProto], error: float) -> float:
         """Restore the original values of constants that only float32 nodes read, if that lowers the error.
 
         Returns the resulting error. Singly, each may add too little error to have been found as a cause.
         """
-        inside = [value for value in lost if self.wide.issuperset(self.chains.half_nodes_reading(value) or [None])]
+        inside = [
+            value for value in lost if self.wide.issuperset(self.chains.half_arithmetic_readers_of(value) or [None])
+        ]
         if error <= self.evaluator.goal or set(inside) <= set(self.restored):
             return error
         before = self.restored
@@ -167,39 +169,42 @@ class Float32RemedySearch:
         while (
             not self.is_error_small_enough(error)
             and self.evaluator.has_search_runs_left
-            and not self._are_most_layers_widened()
+            and not self._are_too_many_layers_widened()
         ):
             if (culprit := self._first_harmful_16_bit_node(min(error / 2, tolerance))) is None:
                 break
-            wider = self.wide | self._with_cheap_neighbors_per_layer([culprit])
+            wider = self.wide | self._with_cheap_neighbors_in_all_layers([culprit])
             after = self._error_with_nodes_in_float32(wider)
-            if error <= tolerance and after > error * (_HEAVY_GAIN if is_heavy_op(culprit) else _LIGHT_GAIN):
+            if error <= tolerance and after > error * (_HEAVY_GAIN if is_heavy_float_op(culprit) else _LIGHT_GAIN):
                 log.debug(
                     "the search stops: widening `%s` would only take the error to %.3g", culprit.display_name, after
                 )
                 break
-            _log_widened(wider - self.wide, f"takes the error from {error:.3g} to {after:.3g}, with its chain")
+            _log_widened_nodes(wider - self.wide, f"takes the error from {error:.3g} to {after:.3g}, with its chain")
             self.wide, error = wider, after
         return error
 
     def is_error_small_enough(self, error: float) -> bool:
         """Whether an error is small enough to end the search.
 
-        It is if it is far below the tolerance, or within the tolerance and no more than rounding noise on the weights
-        causes.
+        That holds if it is far below the tolerance. It also holds within the tolerance, if random rounding noise on the
+        weights causes as large an error.
         """
         if error <= self.evaluator.goal or error > self.evaluator.tolerance:
             return error <= self.evaluator.goal
         return any(error <= self.evaluator.error_from_weight_jitter(case) for case in self.baseline.cases)
 
     def passes_with_16_bit_accumulation(self) -> bool:
-        """Whether the repair so far stays within the tolerance if ops such as Conv accumulate in 16 bits."""
+        """Whether the repair so far stays within half the tolerance if ops such as Conv accumulate in 16 bits.
+
+        Half, because the emulation counts only half of the estimated loss.
+        """
         if not any(node.op in self._lossy_products for node in self.chains.nodes if node not in self.wide):
             return True
         return self._error_with_16_bit_accumulation(self.wide) <= _MOST_ESTIMATED_LOSS * self.evaluator.tolerance
 
     def _widen_sensitive_layers(self) -> None:
-        """Move to float32 the fewest consecutive layers that offset the error of 16-bit accumulation, if any do.
+        """Move a short run of consecutive layers to float32, if that removes most of the error of 16-bit sums.
 
         Such a loss has no single culprit: each layer adds a little, and a sensitive part of the model magnifies it.
         """
@@ -219,12 +224,16 @@ class Float32RemedySearch:
         layers = nodes[borders[max(first, 0)] : borders[last]]
         is_only_a_risk, before = error_with(0, 0) <= self.evaluator.tolerance, self.wide
         self.wide = {*before, *layers}
-        if is_only_a_risk and self._are_most_layers_widened():
+        if is_only_a_risk and self._are_too_many_layers_widened():
             self.wide = before
-        _log_widened(self.wide - before, "lies among the layers that magnify the loss of 16-bit sums")
+        _log_widened_nodes(self.wide - before, "lies among the layers that magnify the loss of 16-bit sums")
 
     def _error_with_16_bit_accumulation(self, wide: Collection[Node]) -> float:
-        """The whole error on the user's samples, or else on all cases. The estimate is too rough for single slices."""
+        """The output error with the `wide` nodes in float32, if ops such as Conv accumulate in 16 bits.
+
+        It is taken on the user's samples, or else on all cases. Single rows or planes are not judged, as the estimate
+        is too rough for them.
+        """
         if (key := frozenset(wide)) not in self._errors_with_products:
             verdict = self._judge_with_nodes_in_float32(wide, self._lossy_products)
             by_case = zip(self.baseline.cases, verdict.by_case, strict=False)
@@ -240,7 +249,7 @@ class Float32RemedySearch:
         wide, self.baseline = self.wide, others._replace(ignored=self.baseline.ignored)
         if (error := self._error_with_nodes_in_float32(wide)) > self.evaluator.tolerance:
             self.evaluator.begin_step("widening for generated inputs")
-            if self._widen_until_good_enough(error) > self.evaluator.tolerance or self._are_most_layers_widened():
+            if self._widen_until_good_enough(error) > self.evaluator.tolerance or self._are_too_many_layers_widened():
                 self.wide = wide
 
     def _first_harmful_16_bit_node(self, threshold: float) -> Node | None:
@@ -259,14 +268,14 @@ class Float32RemedySearch:
             else None
         )
 
-    def _are_most_layers_widened(self) -> bool:
-        heavy = list(filter(is_heavy_op, self.chains.nodes))
+    def _are_too_many_layers_widened(self) -> bool:
+        heavy = list(filter(is_heavy_float_op, self.chains.nodes))
         return len(self.wide.intersection(heavy)) > max(_FEW_HEAVY, MOST_HEAVY_SHARE * len(heavy))
 
     def _float32_requirements(self, chosen: Collection[Node]) -> list[TypeRequirement]:
         chains = self.chains
         wide = {*chosen, *half_precision_nodes_behind_shapes(chains, self.evaluator.changed_shapes)}
-        keeps = {node for value in self.restored for node in chains.half_nodes_reading(value)}
+        keeps = {node for value in self.restored for node in chains.half_arithmetic_readers_of(value)}
         keeps |= {
             node for node in wide if self._produces_widened_model_output(node) or self._has_internal_rounding(node)
         }
@@ -323,7 +332,7 @@ class Float32RemedySearch:
         return self._judge_with_nodes_in_float32(wide).worst_error
 
 
-def _log_widened(nodes: Collection[Node], reason: str) -> None:
+def _log_widened_nodes(nodes: Collection[Node], reason: str) -> None:
     for node in sorted(nodes, key=lambda node: node.index) if log.isEnabledFor(logging.DEBUG) else ():
         log.debug("`%s` stays wide: it %s", node.display_name, reason)
 
@@ -337,19 +346,21 @@ def half_precision_nodes_behind_shapes(chains: HalfArithmeticGraph, choices: Ite
 
 
 def nodes_to_widen_for_constant(typing: TypeCheckResult, constant: Value) -> list[Node]:
-    """The nodes that must compute in float32, or else restoring this constant's original has no effect."""
+    """The nodes that must compute in float32 for restoring this constant's original value to have any effect."""
     chains = HalfArithmeticGraph(typing.program, typing.types)
-    wide = chains.nodes_plus_data_movement_between(set(_reader_chains_of_constant(chains, constant)), [constant], ())
+    wide = chains.nodes_plus_data_movement_between(
+        set(_reader_nodes_and_cheap_neighbors(chains, constant)), [constant], ()
+    )
     return [node for node in typing.program.nodes() if node in wide]
 
 
-def _reader_chains_of_constant(chains: HalfArithmeticGraph, constant: Value) -> list[Node]:
-    readers = chains.half_nodes_reading(constant)
+def _reader_nodes_and_cheap_neighbors(chains: HalfArithmeticGraph, constant: Value) -> list[Node]:
+    readers = chains.half_arithmetic_readers_of(constant)
     after_heavy = [
         later
         for node in readers
-        if is_heavy_op(node)
+        if is_heavy_float_op(node)
         for later in chains.readers_by_node[node]
-        if not is_heavy_op(later)
+        if not is_heavy_float_op(later)
     ]
     return chains.expand_to_whole_chains([*readers, *after_heavy])

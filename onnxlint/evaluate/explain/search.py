@@ -35,7 +35,7 @@ class ErrorSourceSearch(Generic[Site]):
         return self.verdict_with_rounding_only_at(sites).worst_error
 
     def bisect_first_harmful_site(self, suspects: Sequence[Site], threshold: float) -> Site:
-        """Bisect for the first suspect that, with all before it, takes the error past the threshold."""
+        """Bisect for the first suspect whose rounding, with that of all before it, exceeds the error threshold."""
         lengths = range(1, len(suspects))
         return suspects[
             bisect_left(
@@ -50,7 +50,7 @@ class ErrorSourceSearch(Generic[Site]):
         group_of: Callable[[Site, Sequence[Site]], Sequence[Site]],
         explains: Callable[[Site], Iterable[Site]] = lambda site: [site],
     ) -> Iterator[tuple[Sequence[Site], Sequence[Site]]]:
-        """Yield (group, remaining suspects) for each group of sites that takes the error past the threshold.
+        """Yield (group, current suspects) for each group of rounding sites that takes the error past `threshold`.
 
         `group_of` returns a site together with the suspects to test along with it. `explains` returns the sites whose
         error a found site accounts for; those are dropped from the suspects.
@@ -80,7 +80,7 @@ def find_earliest_bad_value(
 
     suspects = upstream_value_set([bad]).intersection(visible) - {bad}
     while suspects:
-        ordered = sorted(suspects, key=program.position_by_value.__getitem__)
+        ordered = sorted(suspects, key=program.topological_index_by_value.__getitem__)
         step = math.ceil(len(ordered) / _LOOKED_AT_ONCE)
         some = ordered[(len(ordered) - 1) % step :: step]
         if found := bad_among(some):

@@ -36,12 +36,14 @@ def can_compare_by_slice(expected: Array, actual: Array) -> bool:
     return expected.dtype.kind == "f" and expected.shape == actual.shape and np.squeeze(expected).ndim >= 2
 
 
-def min_magnitude_that_matters(expected: Array) -> float:
-    """The magnitude below which a slice of this output is too small for its error to matter."""
+def min_significant_slice_magnitude(expected: Array) -> float:
+    """The magnitude below which a row or plane of this output is too small for its error to matter."""
     return _SIGNIFICANT * min(1.0, float(np.abs(expected).max(initial=0)))
 
 
-def worst_slice(name: str, expected: Array, actual: Array, limit: float, allowed: Array | None) -> WrongSlice | None:
+def worst_failing_slice(
+    name: str, expected: Array, actual: Array, limit: float, allowed: Array | None
+) -> WrongSlice | None:
     """The row or plane with the largest relative error above `limit`, or None.
 
     `allowed` gives a permitted difference for each element. A slice within that, by RMS, is skipped.
@@ -70,7 +72,7 @@ def slice_flattened_by_quantizer(name: str, expected: Array, actual: Array, step
         spans, numbers = np.ptp(old, others), old.size // old.shape[axis]
         is_coarse = (spans < _FEWEST_STEPS * step) & (numbers >= _LEAST_QUANTIZED_NUMBERS)
         is_flat = (np.ptp(new, others) == 0) & (numbers >= _LEAST_NUMBERS)
-        is_wiped_out = (spans >= min_magnitude_that_matters(old)) & (spans > 0) & (is_coarse | is_flat)
+        is_wiped_out = (spans >= min_significant_slice_magnitude(old)) & (spans > 0) & (is_coarse | is_flat)
         for place in np.flatnonzero(is_wiped_out)[:_MOST_EXAMINED]:
             index = tuple(int(place) if at == axis else slice(None) for at in range(old.ndim))
             found.append((root_mean_square(old[index] - new[index]) / root_mean_square(old[index]), index))
@@ -79,7 +81,7 @@ def slice_flattened_by_quantizer(name: str, expected: Array, actual: Array, step
 
 
 def _slices_past_error_limit(old: Array, gaps: Array, limit: float) -> Iterator[tuple[float, Index]]:
-    """Yield (relative error, index) for the slices whose error is above `limit`.
+    """Yield (relative error, index) for slices whose error is above `limit`: the worst 32 of each direction.
 
     A slice is a row along the last axis, or all the elements at one index of any one axis.
     """

@@ -14,7 +14,7 @@ from onnxlint.evaluate.judge.slices import (
     WrongSlice,
     can_compare_by_slice,
     slice_flattened_by_quantizer,
-    worst_slice,
+    worst_failing_slice,
 )
 from onnxlint.evaluate.judge.unaligned import error_between_unaligned_outputs
 from onnxlint.runtime.emulation.runner import Outputs
@@ -68,7 +68,7 @@ class NoiseAllowance(NamedTuple):
 
 
 class OutputPair(NamedTuple):
-    """The outputs of two runs on one case. Either may hold inner values too."""
+    """The expected and the actual outputs on one set of inputs. Either may also hold intermediate tensors."""
 
     case: InputCase
     expected: Outputs
@@ -78,7 +78,7 @@ class OutputPair(NamedTuple):
     pinned: Mapping[str, Array] = {}  # the inner values that the second run was given from the first
 
     def expected_and_actual_arrays(self, names: Collection[str]) -> Iterator[tuple[Place, Array, Array]]:
-        """The expected and the actual arrays of these outputs, with zeros for what is masked."""
+        """Yield ((output name, index), expected, actual) for each array of these outputs, zeroed where masked."""
         for name in names:
             for index, (old, new) in enumerate(zip(self.expected[name], self.actual[name], strict=False)):
                 if (masked := self.masked.get((name, index))) is not None:
@@ -116,7 +116,7 @@ NO_OUTPUTS = Verdict(failed=True, error=math.inf, raw_error=math.inf)  # of a ru
 
 def judge_output_pairs(pairs: Sequence[OutputPair], names: Collection[str], policy: ComparisonPolicy) -> Verdict:
     """Compare the named outputs on each case, whole and slice by slice. The worst case counts."""
-    pooled = _errors_pooled_over_cases(pairs, names)
+    pooled = _pooled_errors_of_small_outputs(pairs, names)
     verdicts = [_judge_case(pair, names, policy, pooled if pair.case.is_plain_random_input else {}) for pair in pairs]
     if not all(pair.case.is_generated for pair in pairs):  # what a sample has judged is not left unjudged
         verdicts = [v._replace(unjudged=()) if p.case.is_generated else v for p, v in zip(pairs, verdicts, strict=True)]
@@ -191,7 +191,9 @@ def _find_failing_slice(
             name, old, new, _dynamic_quantization_step(new) if step is None else step
         ):
             return wiped_out
-    return worst_slice(name, old, new, max(policy.slice_tolerance, allowance.slice_error), allowance.moves.get(place))
+    return worst_failing_slice(
+        name, old, new, max(policy.slice_tolerance, allowance.slice_error), allowance.moves.get(place)
+    )
 
 
 def _dynamic_quantization_step(numbers: Array) -> float:
@@ -200,7 +202,7 @@ def _dynamic_quantization_step(numbers: Array) -> float:
     return float(finite.max(initial=0) - finite.min(initial=0)) / 255
 
 
-def _errors_pooled_over_cases(pairs: Sequence[OutputPair], names: Collection[str]) -> dict[str, ArrayDifference]:
+def _pooled_errors_of_small_outputs(pairs: Sequence[OutputPair], names: Collection[str]) -> dict[str, ArrayDifference]:
     """The error of each small output, computed over all the ordinary random cases together.
 
     In a single case the output may be near 0 by chance, which would inflate its relative error.

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from onnxlint.analysis.facts.idioms.masks import FLOAT32_MASK
 from onnxlint.evaluate.cases import InputCase, InputTrustLevel
 from onnxlint.evaluate.plan.sample_files import RawSample
-from onnxlint.ir.declarations import shape_fits
+from onnxlint.ir.declarations import shape_matches_declared_dims
 from onnxlint.model.dtypes import BITS, HALVES, INT_RANGES, innermost_type, type_inside_container
 from onnxlint.model.errors import MeasurementInputError
 from onnxlint.runtime.emulation.halves import numpy_stand_in_type, round_to_half
@@ -28,7 +28,9 @@ class _ArrayDoesNotFitInputError(Exception):
 
 
 def case_from_sample(sample: RawSample, inputs: InputGenerator) -> InputCase:
-    """Make a case of a sample, or raise `MeasurementInputError` if it does not fit the model's inputs.
+    """Turn a user's sample into an `InputCase`, with its arrays cast to the model's input types.
+
+    Raises `MeasurementInputError` if it does not fit the model's inputs.
 
     Arrays that no input asks for are left out, as a tokenizer gives more than many models take.
 
@@ -85,7 +87,7 @@ def raise_if_sample_at_fault(case: InputCase, ports: Sequence[InputSpec], failur
 
 
 def _probably_misnamed_inputs(missing: Sequence[str], unused: Collection[str]) -> list[str]:
-    """The missing inputs that an unused array was probably meant for."""
+    """The `missing` input names that closely resemble the name of one of the sample's `unused` arrays."""
 
     def is_similar_name(name: str, key: str) -> bool:
         return key.lower().startswith(name.lower()) or SequenceMatcher(None, name, key).ratio() > _ALIKE
@@ -129,7 +131,7 @@ def _check_and_cast_array(port: InputSpec, given: Any) -> NDArray[Any]:
         array = np.asarray(given)
     except (ValueError, TypeError, RuntimeError) as error:
         raise _ArrayDoesNotFitInputError(f"is no array ({error})") from error
-    if port.dims is not None and not shape_fits(array.shape, port.dims):
+    if port.dims is not None and not shape_matches_declared_dims(array.shape, port.dims):
         raise _ArrayDoesNotFitInputError(f"has the shape {_format_shape(array.shape)}")
     dtype = innermost_type(port.type)
     if dtype == "string":

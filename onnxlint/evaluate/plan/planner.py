@@ -61,7 +61,7 @@ class InputPlanner:
         return tried
 
     def find_ordinary_cases(self, count: int) -> list[CaseWithOutputs]:
-        """Find up to `count` cases of ordinary random numbers, at the sizes that such a model gets in real use."""
+        """Find up to `count` sets of ordinary random inputs that the model runs on, at realistic sizes."""
         usual, *others = self.inputs.layouts.candidate_sizes(_typical_axis_length(self.program, self.inputs))
         # No model ever meets a cache of noise, so it starts empty if it can.
         first = self._first_case_that_runs(
@@ -123,14 +123,14 @@ class InputPlanner:
                         raise RunError(*tried)
                     refusals.append(tried)
                 elif element_count(tried.outputs):
-                    return self._retry_in_unit_range_if_nan(tried, recipe)
+                    return self._retry_in_unit_range_if_not_finite(tried, recipe)
                 else:
                     empty.append(tried)  # a window may be larger than the input
         if empty:
             return empty[0]
         raise RunError(FailureCause.NO_INPUTS if self.inputs.ports else refusals[0].cause, refusals[0].detail)
 
-    def _retry_in_unit_range_if_nan(self, tried: CaseWithOutputs, recipe: RandomInputRecipe) -> CaseWithOutputs:
+    def _retry_in_unit_range_if_not_finite(self, tried: CaseWithOutputs, recipe: RandomInputRecipe) -> CaseWithOutputs:
         """If a case gave NaN or infinity, rerun it with inputs in 0..1, and return the more finite of the two.
 
         NaN outputs would hide every difference between two runs.
@@ -145,7 +145,7 @@ class InputPlanner:
 
     def _find_another_random_case(self, first: CaseWithOutputs, draw: int) -> CaseWithOutputs | None:
         for recipe in self._recipes_for_another_random_case(first, draw):
-            tried = self.try_case(partial(self._generate_case_with_padding, recipe))
+            tried = self.try_case(partial(self._generate_optionally_padded_case, recipe))
             if isinstance(tried, CaseWithOutputs) and self._has_plausible_outputs(tried, first):
                 return tried
         return None
@@ -166,28 +166,29 @@ class InputPlanner:
                 yield from (padded._replace(flag=flag, has_fractional_pictures=is_fractional) for flag in flags)
         yield plain
 
-    def _generate_case_with_padding(self, recipe: RandomInputRecipe) -> InputCase:
+    def _generate_optionally_padded_case(self, recipe: RandomInputRecipe) -> InputCase:
         feeds = self.inputs.generate_feeds(recipe)
         padded = {
-            name: _with_trailing_zeros(feeds[name])
-            for name in sound_or_image_inputs(self.program, self.inputs)
+            name: _copy_with_tail_zeroed(feeds[name])
+            for name in possible_sound_or_image_inputs(self.program, self.inputs)
             if recipe.is_padded
         }
         return InputCase(feeds | padded, recipe=recipe)
 
     def _has_plausible_outputs(self, tried: CaseWithOutputs, first: CaseWithOutputs) -> bool:
-        """Whether a case's outputs suggest that the model was made for such inputs.
+        """Whether the outputs of `tried` suggest that the model was made for such inputs.
 
-        They do not if, unlike the `first` case's, they are NaN on padded inputs or huge on noise images.
+        False if padded inputs give NaN where the `first` case gave none, or if images of noise give far larger outputs
+        than it.
         """
         recipe = tried.case.recipe
         assert recipe
         if recipe.is_padded and has_nan(tried.outputs) and not has_nan(first.outputs):
             log.debug("left out: the model divides by its input's size, and so was not made for padding")
             return False
-        if not recipe.has_fractional_pictures and _largest_finite_magnitude(
+        if not recipe.has_fractional_pictures and _peak_magnitude_at_least_one(
             tried.outputs
-        ) > _MOST_GROWTH * _largest_finite_magnitude(first.outputs):
+        ) > _MOST_GROWTH * _peak_magnitude_at_least_one(first.outputs):
             log.debug("left out: the outputs grow %d times on noise, so the model takes pictures in 0..1", _MOST_GROWTH)
             return False
         return True
@@ -205,7 +206,7 @@ def lowest_finite_fraction(outputs: Outputs) -> float:
     return min((float(np.isfinite(array).mean()) for array in floats), default=1.0)
 
 
-def _largest_finite_magnitude(outputs: Outputs) -> float:
+def _peak_magnitude_at_least_one(outputs: Outputs) -> float:
     """The largest finite absolute value in the float outputs, or 1 if that is more.
 
     The floor keeps a score that rises from nearly 0 from looking like huge growth.
@@ -215,18 +216,21 @@ def _largest_finite_magnitude(outputs: Outputs) -> float:
 
 
 def has_convolution_or_fft(program: Program) -> bool:
-    """Whether the model has a convolution or a Fourier transform, and so takes sound or images."""
+    """Whether the model has a convolution or a Fourier transform, which suggests it takes sound or images."""
     return bool(program.nodes_with_op(*traits.FILTERS))
 
 
-def sound_or_image_inputs(program: Program, inputs: InputGenerator) -> list[str]:
-    """The inputs that may be sound or images."""
+def possible_sound_or_image_inputs(program: Program, inputs: InputGenerator) -> list[str]:
+    """The names of the float data inputs, if the model has a convolution or a Fourier transform."""
     entries = zip(inputs.ports, inputs.roles, strict=True) if has_convolution_or_fft(program) else ()
     return [port.value.name for port, role in entries if role.meaning is InputMeaning.DATA and port.type in ALL_FLOATS]
 
 
-def _with_trailing_zeros(signal: Feed) -> Feed:
-    """A copy of a signal that ends in zeros, since activations peak on silence and on plain backgrounds."""
+def _copy_with_tail_zeroed(signal: Feed) -> Feed:
+    """A copy of a signal with the last three quarters of its longest axis zeroed, unless that axis is short.
+
+    Activations peak on silence and on plain backgrounds.
+    """
     padded = np.array(signal)
     if max(padded.shape, default=0) >= _SHORTEST_SIGNAL:
         along = np.moveaxis(padded, int(np.argmax(padded.shape)), 0)

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from onnxlint.evaluate.request import MeasureRequest
 from onnxlint.ir.graph import Program, Value
 from onnxlint.model.errors import MeasurementInputError
-from onnxlint.model.sample_names import first_samples
+from onnxlint.model.sample_names import first_model_sample_paths_found
 from onnxlint.model.sniff import HEAD_BYTES, why_unfetched
 
 _DATA_SET = "test_data_set_"
@@ -33,17 +33,19 @@ def read_samples(request: MeasureRequest, program: Program) -> Iterator[RawSampl
     If it names none, read the sample files next to the model, or else those next to its reference model.
     """
     paths = (path for path in (program.model.path, request.reference) if isinstance(path, str))
-    for number, source in enumerate(request.inputs or first_samples(paths, request.untracked), 1):
+    for number, source in enumerate(request.inputs or first_model_sample_paths_found(paths, request.untracked), 1):
         if not isinstance(source, str):
             yield RawSample(f"<inputs {number}>", dict(source.items()))
         elif source not in request.unfetched:
             try:
-                yield from (_read_folder if os.path.isdir(source) else _read_file)(source, program.main.inputs)
+                yield from (_read_sample_folder if os.path.isdir(source) else _read_numpy_sample_file)(
+                    source, program.main.inputs
+                )
             except OSError as error:
                 raise MeasurementInputError(f"the sample {source} cannot be read: {error.strerror or error}") from error
 
 
-def _read_file(path: str, inputs: Sequence[Value]) -> list[RawSample]:
+def _read_numpy_sample_file(path: str, inputs: Sequence[Value]) -> list[RawSample]:
     _reject_unfetched_pointer(path)
     with open(path, "rb") as file:
         if not file.read(HEAD_BYTES).startswith((_ZIP_MAGIC, np.lib.format.MAGIC_PREFIX)):
@@ -92,7 +94,7 @@ def _translate_numpy_errors(subject: str) -> Iterator[None]:
         raise MeasurementInputError(f"{subject} is damaged ({error}); save it again") from error
 
 
-def _read_folder(path: str, inputs: Sequence[Value]) -> list[RawSample]:
+def _read_sample_folder(path: str, inputs: Sequence[Value]) -> list[RawSample]:
     """Read one of ONNX's test data sets, or a folder of such sets and of NumPy files."""
     names = sorted(os.listdir(path))
     if "input_0.pb" in names:
@@ -100,9 +102,9 @@ def _read_folder(path: str, inputs: Sequence[Value]) -> list[RawSample]:
     samples = []
     for name in names:
         if name.startswith(_DATA_SET):
-            samples += _read_folder(os.path.join(path, name), inputs)
+            samples += _read_sample_folder(os.path.join(path, name), inputs)
         elif name.lower().endswith((".npz", ".npy")) and not name.startswith("."):
-            samples += _read_file(os.path.join(path, name), inputs)
+            samples += _read_numpy_sample_file(os.path.join(path, name), inputs)
     if not samples:
         raise MeasurementInputError(
             f"the folder {path} holds no input_0.pb, {_DATA_SET}* folder or .npz; give {_FORMS}"
@@ -139,9 +141,10 @@ def _parse_tensor(data: bytes) -> tuple[str, NDArray[Any]]:
 def _match_tensors_to_inputs(
     folder: str, tensors: list[tuple[str, NDArray[Any]]], inputs: Sequence[Value]
 ) -> dict[str, Any]:
-    """Map input names to arrays. A tensor goes to the input with the same name.
+    """Map the model's input names to the (name, array) pairs of a test data set.
 
-    Any other tensor goes to the input at the same position, unless that input already has one.
+    A tensor goes to the input with the same name, or else to the input at the same position. Raises
+    `MeasurementInputError` if that input is already given while another is missing.
     """
     names, fed = {value.name for value in inputs}, [value.name for value in inputs if not value.stored_type]
     arrays = {name: array for name, array in tensors if name in names}

@@ -31,7 +31,7 @@ def element_count(outputs: Outputs) -> int:
 def stress_test_recipes(
     inputs: InputGenerator, first: RandomInputRecipe, cost: "RunCostEstimator"
 ) -> Iterator[list[RandomInputRecipe]]:
-    """Yield input generator settings for large, long and empty inputs.
+    """Yield input generator settings for stress tests, such as large, long, padded or empty inputs.
 
     Each item is a list of alternatives, of which the caller uses the first that runs.
     """
@@ -45,9 +45,9 @@ def stress_test_recipes(
         if inputs.has_float_data():
             yield [base._replace(kind=GeneratedInputKind.LARGE, is_padded=has_mask)]
             # Sums of large numbers overflow at lengths where neither large nor long inputs alone do.
-            if (sizes := _sizes_with_sequence_length(inputs, first.sizes, MODERATE)) and cost.is_affordable(sizes):
+            if (sizes := _resize_sequence_or_batch_axis(inputs, first.sizes, MODERATE)) and cost.is_affordable(sizes):
                 yield [base._replace(kind=GeneratedInputKind.LARGE, sizes=sizes, is_shifted=True, is_padded=has_mask)]
-        for offset in filter(inputs.can_take_large_id, OFFSETS):
+        for offset in filter(inputs.has_input_for_large_id, OFFSETS):
             yield [base._replace(kind=GeneratedInputKind.LARGE_ID, offset=offset)]
         empty = first.sizes._replace(past=0, is_empty=True)
         if inputs.layouts.input_shapes(empty) != inputs.layouts.input_shapes(first.sizes):
@@ -56,7 +56,7 @@ def stress_test_recipes(
             yield [base._replace(kind=GeneratedInputKind.LONG, sizes=sizes) for sizes in alternatives]
 
 
-def _dynamic_axis_kinds(inputs: InputGenerator, ordinary: AxisSizes) -> set[AxisKind | int]:
+def _axis_kinds_and_fixed_sizes(inputs: InputGenerator, ordinary: AxisSizes) -> set[AxisKind | int]:
     axes = {axis for layout in inputs.layouts.axis_sizes_or_kinds(ordinary.rank) for axis in layout}
     return (
         axes | {AxisKind.LENGTH}
@@ -65,12 +65,12 @@ def _dynamic_axis_kinds(inputs: InputGenerator, ordinary: AxisSizes) -> set[Axis
     )
 
 
-def _sizes_with_sequence_length(inputs: InputGenerator, ordinary: AxisSizes, length: int) -> AxisSizes | None:
+def _resize_sequence_or_batch_axis(inputs: InputGenerator, ordinary: AxisSizes, length: int) -> AxisSizes | None:
     """A copy of the `ordinary` axis sizes with the sequence axis set to `length`.
 
     Without a dynamic sequence axis, the batch is set instead. None if neither is dynamic.
     """
-    axes = _dynamic_axis_kinds(inputs, ordinary)
+    axes = _axis_kinds_and_fixed_sizes(inputs, ordinary)
     if AxisKind.LENGTH in axes:
         return ordinary._replace(batch=1, length=length)
     return ordinary._replace(batch=length) if AxisKind.BATCH in axes else None
@@ -83,10 +83,10 @@ def _long_input_sizes(
 
     Moderately long ones come first, since at the longest even the original model may be wrong.
     """
-    axes = _dynamic_axis_kinds(inputs, ordinary)
+    axes = _axis_kinds_and_fixed_sizes(inputs, ordinary)
 
     def sizes_with_length(length: int) -> AxisSizes:
-        return _sizes_with_sequence_length(inputs, ordinary, length) or ordinary
+        return _resize_sequence_or_batch_axis(inputs, ordinary, length) or ordinary
 
     is_linear = not cost.pairings and not cost.is_stepwise
     if axes & {AxisKind.LENGTH, AxisKind.BATCH}:

@@ -16,7 +16,7 @@ from onnxlint.evaluate.plan.planner import (
     InputPlanner,
     has_convolution_or_fft,
     has_nan,
-    sound_or_image_inputs,
+    possible_sound_or_image_inputs,
 )
 from onnxlint.evaluate.plan.stress import RunCostEstimator
 from onnxlint.ir.flow import pass_through_outputs, reachable_from
@@ -56,11 +56,11 @@ class RealisticCaseMaker:
 
         Large token positions are tried only if the model `has_angles`, as in rotary position embeddings.
         """
-        far = self._large_position_cases(base, outputs) if has_angles else ()
+        far = self._large_token_position_cases(base, outputs) if has_angles else ()
         return [*self._decoding_step_cases(base, outputs), *far, *self._synthetic_speech_cases(base)]
 
-    def _yield_case_if_it_runs(self, label: str, make: Callable[[], Feeds]) -> Iterator[CaseWithOutputs]:
-        """Run a case, and yield it unless the model refuses it or turns it into NaN."""
+    def _yield_case_if_runs_without_nan(self, label: str, make: Callable[[], Feeds]) -> Iterator[CaseWithOutputs]:
+        """Run the model on the inputs from `make`, and yield them with their outputs unless it fails or gives NaN."""
         tried = self._planner.try_case(lambda: InputCase(make(), label=label))
         if isinstance(tried, CaseWithOutputs) and not has_nan(tried.outputs):
             yield tried
@@ -89,7 +89,7 @@ class RealisticCaseMaker:
             for port, name in handed_on.items()
             if given[name]
         }
-        later = self._yield_case_if_it_runs(
+        later = self._yield_case_if_runs_without_nan(
             "a later step", lambda: fill_missing_inputs(inputs, past) if caches else {**base.feeds, **past}
         )
         yield from (case for case, _ in later)
@@ -104,17 +104,20 @@ class RealisticCaseMaker:
         """
         if states:
             zeros = {port.value.name: np.zeros_like(base.feeds[port.value.name]) for port in states}
-            yield from self._yield_case_if_it_runs("a first step", lambda: {**base.feeds, **zeros})
+            yield from self._yield_case_if_runs_without_nan("a first step", lambda: {**base.feeds, **zeros})
         elif base.is_generated and not axis_sizes_in_feeds(self._inputs, base.feeds).past:
             yield CaseWithOutputs(base, outputs)
         else:
             for length in (TOKENS, 1):
-                yield from self._yield_case_if_it_runs(
+                yield from self._yield_case_if_runs_without_nan(
                     "a first step", partial(fill_missing_inputs, self._inputs, {}, length)
                 )
 
-    def _large_position_cases(self, base: InputCase, outputs: Outputs) -> Iterator[InputCase]:
-        """A case with very large positions: fed directly if they are an input, or else reached by a long sequence."""
+    def _large_token_position_cases(self, base: InputCase, outputs: Outputs) -> Iterator[InputCase]:
+        """Yield a case with very large token positions, if one runs.
+
+        They are fed directly if they are an input, or else reached by a long sequence, unless that is too costly.
+        """
         inputs, label = self._inputs, f"positions up to {FAR_END:,}"
         ports = (
             port
@@ -124,7 +127,9 @@ class RealisticCaseMaker:
         if given := {port.value.name: np.asarray(base.feeds[port.value.name]) for port in ports}:
             if (shift := FAR_END - 1 - max(int(each.max(initial=0)) for each in given.values())) > 0:
                 moved = {name: (each.astype(np.int64) + shift).astype(each.dtype) for name, each in given.items()}
-                yield from (case for case, _ in self._yield_case_if_it_runs(label, lambda: {**base.feeds, **moved}))
+                yield from (
+                    case for case, _ in self._yield_case_if_runs_without_nan(label, lambda: {**base.feeds, **moved})
+                )
             return
         sizes = axis_sizes_in_feeds(inputs, base.feeds)
         has_length = any(
@@ -144,7 +149,7 @@ class RealisticCaseMaker:
         ):
             yield from (
                 case
-                for case, _ in self._yield_case_if_it_runs(
+                for case, _ in self._yield_case_if_runs_without_nan(
                     label, lambda: inputs.generate_feeds(recipe._replace(sizes=far))
                 )
             )
@@ -153,7 +158,7 @@ class RealisticCaseMaker:
 
     def _synthetic_speech_cases(self, base: InputCase) -> Iterator[InputCase]:
         """A case in which each audio input is replaced by synthetic speech, as loud as in the base case."""
-        names, voices = sound_or_image_inputs(self._program, self._inputs), {}
+        names, voices = possible_sound_or_image_inputs(self._program, self._inputs), {}
         for port in (
             port for port in self._inputs.ports if port.value.name in names and _feeds_convolution_or_fft(port.value)
         ):
@@ -170,12 +175,13 @@ class RealisticCaseMaker:
                 )
         if voices:
             yield from (
-                case for case, _ in self._yield_case_if_it_runs("a voiced sound", lambda: {**base.feeds, **voices})
+                case
+                for case, _ in self._yield_case_if_runs_without_nan("a voiced sound", lambda: {**base.feeds, **voices})
             )
 
 
 def _feeds_convolution_or_fft(start: Value) -> bool:
-    """Whether the first layer that reads this input is a convolution or a Fourier transform.
+    """Whether a convolution or a Fourier transform is among the first layers that read this input.
 
     That tells sound from an embedding vector, which would go to a MatMul.
     """
@@ -183,12 +189,12 @@ def _feeds_convolution_or_fft(start: Value) -> bool:
 
 
 def _match_states_to_outputs(program: Program, ports: list[InputSpec], caches: list[InputSpec]) -> dict[InputSpec, str]:
-    """For each cache or state, the output that a caller feeds to it in the next step."""
+    """Map each KV cache or recurrent state input to the name of the output that feeds it in the next step."""
     outputs = program.main.exit.inputs
-    by_words = {_name_words_without_in_or_out(value): value for value in outputs}
+    by_words = {_state_name_matching_key(value): value for value in outputs}
     found = {}
     for port in (port for port in ports if port.type in ALL_FLOATS):
-        words = _name_words_without_in_or_out(port.value)
+        words = _state_name_matching_key(port.value)
         grown = reachable_from(
             [port.value], lambda value: (later for use in value.uses for later in pass_through_outputs(use))
         )
@@ -200,7 +206,7 @@ def _match_states_to_outputs(program: Program, ports: list[InputSpec], caches: l
     return found
 
 
-def _name_words_without_in_or_out(value: Value) -> tuple[str, ...]:
+def _state_name_matching_key(value: Value) -> tuple[str, ...]:
     """The words of a name without those that tell input from output, so that `past.0.key` equals `present.0.key`."""
     name = re.sub("past_key_values|(?<=[a-z])N$|(?<=^[hc])n$", "", value.name).lower()
     return tuple(word for word in re.findall(r"[a-z]+|\d+", name) if word not in _TURN_WORDS)

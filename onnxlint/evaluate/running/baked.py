@@ -14,9 +14,9 @@ from onnxlint.evaluate.running.resizing import (
     DynamicAxis,
     RunsAtTwoSizes,
     UnresizableAxis,
+    case_with_scaled_axis_sizes,
     resize_case,
     reverse_along_axes,
-    scale_axis_sizes,
 )
 from onnxlint.ir.declarations import declared_dims
 from onnxlint.ir.graph import Node, Use, Value
@@ -92,9 +92,9 @@ def find_hard_coded_sizes(
 
 
 def _hard_coded_size_from_crashes(search: DynamicReshapeSearch, stuck: UnresizableAxis) -> HardCodedAxisSize | None:
-    """The hard-coded size of an axis at whose other sizes the model fails; None without proof of one.
+    """Show that the graph hard-codes the size of an axis at whose other sizes it fails, or else return None.
 
-    It is proved if each failing node has that size in a constant, or if making Reshape targets dynamic lets the other
+    That is shown if each failing node has the size in a constant, or if making Reshape targets dynamic lets the other
     sizes run.
     """
     size = stuck.axis.size_in_case(stuck.base.case)
@@ -103,7 +103,7 @@ def _hard_coded_size_from_crashes(search: DynamicReshapeSearch, stuck: Unresizab
             continue  # the failure may be another axis' own
         failing = [crash.node for crash in crashes]
         has_reshapes_ahead = any(node and filter_nodes_upstream_of(node.outputs, search.reshapes) for node in failing)
-        opened = search.find_and_record_dynamic_targets(group, stuck.base) if has_reshapes_ahead else None
+        opened = search.find_and_record_reshape_targets(group, stuck.base) if has_reshapes_ahead else None
         if opened or all(node and _hard_codes_size(search, node, size) for node in failing):
             return HardCodedAxisSize(
                 stuck.axis, size, HardCodedSizeSymptom.FAILS, opened or failing[-1], is_repaired=opened is not None
@@ -112,9 +112,10 @@ def _hard_coded_size_from_crashes(search: DynamicReshapeSearch, stuck: Unresizab
 
 
 def _hard_codes_size(search: DynamicReshapeSearch, node: Node, size: int) -> bool:
-    """Whether the node fails at other sizes because a constant holds `size`.
+    """Whether the node has a constant that ties it to the axis size `size`, such as a Reshape's target.
 
-    That is false if the failure may come from the numbers with which the resized inputs were filled.
+    False if the shape of one of its inputs depends on data, since the numbers that fill the resized inputs may then
+    cause the failure.
     """
     facts = search.probe.typing.facts
     if not steering.values_with_data_dependent_shape(facts).isdisjoint(node.inputs):
@@ -151,7 +152,7 @@ def _hard_coded_size_from_outputs(
         if node := next(
             (node for node in ahead if reshape_grows_wrong_axis(node, search.reshapes[node], small, large)), None
         ):
-            is_repaired = search.find_and_record_dynamic_targets(resize.axes, small) is not None
+            is_repaired = search.find_and_record_reshape_targets(resize.axes, small) is not None
             return HardCodedAxisSize(axis, size, HardCodedSizeSymptom.SPILLS, node, output, is_repaired)
         # An axis of the open one's very size is that axis, declared in the wrong place. Any other has taken it in.
         if kept == size and any(dim.declared == dim.small != size for dim in grown):
@@ -209,7 +210,7 @@ def _ignores_input_past_size(probe: ShapeRecordingRunner, resize: RunsAtTwoSizes
     def case_truncated_to(length: int) -> InputCase:
         return resize_case(base.case, [(axis, length) for axis in resize.axes])
 
-    longer = (scale_axis_sizes(base.case, resize.axes, factor) for factor in (2, 3))
+    longer = (case_with_scaled_axis_sizes(base.case, resize.axes, factor) for factor in (2, 3))
     if (
         size > resize.axes[0].size_in_case(base.case)
         or not all(map(gives_same_output, longer))

@@ -20,10 +20,10 @@ from onnxlint.evaluate.running.declarations import DeclaredShapeResult, check_de
 from onnxlint.evaluate.running.nan import NanOutput, find_nan_output
 from onnxlint.evaluate.running.probe import FailedRun, ShapeRecordingRunner, SuccessfulRun
 from onnxlint.evaluate.running.reshapes import Targets, constant_reshape_targets, reshape_inputs_and_outputs
-from onnxlint.evaluate.running.resizing import RunsAtTwoSizes, UnresizableAxis, find_dynamic_axes, try_other_sizes
+from onnxlint.evaluate.running.resizing import RunsAtTwoSizes, UnresizableAxis, find_dynamic_axes, try_other_axis_sizes
 from onnxlint.evaluate.running.stale import inner_values_with_declared_shape
 from onnxlint.evaluate.running.working import find_case_that_runs
-from onnxlint.evaluate.twin import whole_model_cut_for_samples
+from onnxlint.evaluate.twin import whole_model_slice_for_samples
 from onnxlint.runtime.failures import RunError, RunFailure
 from onnxlint.runtime.inputs.draws import InputGenerator
 
@@ -54,7 +54,7 @@ def check_model_runs(typing: TypeCheckResult, request: MeasureRequest, others: O
     counter = RunCounter(request.progress)
     counter.step = "running"
     try:
-        cut = whole_model_cut_for_samples(typing, samples)
+        cut = whole_model_slice_for_samples(typing, samples)
         inputs = InputGenerator(typing.facts, input_specs_of_graph_cut(typing, cut))
         cases = [case_from_sample(sample, inputs) for sample in samples]
         # With the values that excuses look at, the run also serves as the baseline for the model's variants.
@@ -91,7 +91,7 @@ def _run_all_checks(
         return found._replace(crash=crash, not_run=None if crash else error.failure)
 
     axes = find_dynamic_axes(inputs, usual[0].case)
-    trials = list(try_other_sizes(probe, axes, usual[0]))
+    trials = list(try_other_axis_sizes(probe, axes, usual[0]))
     baked = find_hard_coded_sizes(probe, reshapes, trials, axes)
     symptoms, baked_axes = {each.symptom for each in baked.sizes}, {each.axis for each in baked.sizes}
     if (

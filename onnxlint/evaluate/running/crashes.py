@@ -35,7 +35,10 @@ def try_run_other_model(other: ReferenceModel, case: InputCase, counter: RunCoun
 
 
 def find_crash_other_models_avoid(probe: ShapeRecordingRunner, others: Others) -> FailedRun | None:
-    """Find a case on which this model fails and one of the `others` runs."""
+    """Find a recorded failure of this model on inputs that one of the `others` runs on, or return None.
+
+    The `others` are its source model and its previous version.
+    """
     firsts = {crash.node: crash for crash in reversed(probe.crashes)}.values()
     varied = {id(crash): crash for crash in (*firsts, *probe.crashes)}.values()  # one at each node comes first
     for crash in list(varied)[:_MOST_COMPARED]:
@@ -50,7 +53,7 @@ def find_unavoidable_crash(probe: ShapeRecordingRunner, inputs: InputGenerator) 
     if not probe.crashes or not all(map(_has_fixed_shape, inputs.ports)):
         return None
     first = probe.crashes[0]
-    if first.node is None or not _is_independent_of_input_data(probe, first.node):
+    if first.node is None or not _is_failure_independent_of_data(probe, first.node):
         return None
     for number in (0, 1, 2):
         again = probe.run(InputCase({name: _fill_with_number(feed, number) for name, feed in first.case.feeds.items()}))
@@ -66,8 +69,8 @@ def _has_fixed_shape(port: InputSpec) -> bool:
     return port.type in BITS and port.dims is not None and all(isinstance(dim, int) for dim in port.dims)
 
 
-def _is_independent_of_input_data(probe: ShapeRecordingRunner, node: Node) -> bool:
-    """Whether the node always runs, and the inputs' numbers decide neither its shapes nor its integers."""
+def _is_failure_independent_of_data(probe: ShapeRecordingRunner, node: Node) -> bool:
+    """Whether the node always runs, and neither its shapes nor its integer inputs depend on input values."""
     if node.scope.enclosing_graph.owner or node.bodies:
         return False
     facts = probe.typing.facts
@@ -75,7 +78,7 @@ def _is_independent_of_input_data(probe: ShapeRecordingRunner, node: Node) -> bo
         steering.values_depending_on_input_data(facts),
         steering.values_with_data_dependent_shape(facts),
     )
-    integers = [value for value in node.inputs if facts.types.actual(value) not in ALL_FLOATS]
+    integers = [value for value in node.inputs if facts.types.actual_type(value) not in ALL_FLOATS]
     if any(map(facts.constants.is_overridable, integers)):
         return False
     return from_inputs.isdisjoint(integers) and reshaped.isdisjoint((*node.inputs, *node.outputs))

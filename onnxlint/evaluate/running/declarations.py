@@ -51,7 +51,7 @@ def check_declared_shapes(
     usual: Sequence[SuccessfulRun],
     resizes: Sequence[RunsAtTwoSizes],
 ) -> DeclaredShapeResult:
-    """Compare a model's declared shapes with those of its runs, and run the file as its users do.
+    """Compare a model's declared shapes with those seen in runs, and rerun the file as its users do.
 
     `usual` are the runs on the samples or on generated inputs, and `resizes` those at other sizes.
     """
@@ -74,8 +74,8 @@ class _DeclaredShapeCheck:
         self.is_16_bit = computes_in_16_bits(self.typing.program, self.typing.types)
 
     def run(self) -> DeclaredShapeResult:
-        found, suspects = self._check_output_shapes(), self._runs_to_repeat_on_real_file()
-        for seen, shipped in zip(suspects, self._run_real_file(suspects) if suspects else (), strict=False):
+        found, suspects = self._check_output_shapes(), self._runs_to_repeat_unemulated()
+        for seen, shipped in zip(suspects, self._run_file_unemulated(suspects) if suspects else (), strict=False):
             if isinstance(shipped, RunFailure) and shipped.cause is not FailureCause.RUN_FAILED:
                 # A 16-bit model is meant for a GPU, so it is no loss if the CPU cannot run it.
                 is_excused = self.is_16_bit and shipped.cause is not FailureCause.REFUSED
@@ -109,7 +109,7 @@ class _DeclaredShapeCheck:
             return self.typing.program.main.exit.inputs
         return steering.values_with_data_dependent_shape(self.typing.facts)
 
-    def _runs_to_repeat_on_real_file(self) -> list[SuccessfulRun]:
+    def _runs_to_repeat_unemulated(self) -> list[SuccessfulRun]:
         """Choose the runs to repeat on the unchanged file, with its declared shapes and optimisations on.
 
         They are the runs at the usual size, unless the model is 16-bit, plus a few at other sizes that contradict the
@@ -137,7 +137,7 @@ class _DeclaredShapeCheck:
         if not (inner or has_unwatched_shapes or isinstance(shipped, RunFailure)):
             return None  # right shapes also let ONNX Runtime fuse nodes, which then round otherwise
         for correction in self._candidate_corrections(found.correction, inner):
-            if self._do_outputs_agree(seen, *self._run_real_file([seen], correction)):
+            if self._do_outputs_agree(seen, *self._run_file_unemulated([seen], correction)):
                 culprit = inner[0] if inner else StaleDeclaredShape(None, seen=seen)
                 if isinstance(shipped, RunFailure):
                     culprit = culprit._replace(
@@ -171,10 +171,13 @@ class _DeclaredShapeCheck:
             return found._replace(crash=FailedRun(seen.case, shipped, note=_ONLY_AS_SHIPPED))
         return found._replace(not_run=shipped) if self.usual[0].case.is_generated else found
 
-    def _run_real_file(
+    def _run_file_unemulated(
         self, runs: Sequence[SuccessfulRun], correction: DeclaredShapeCorrection | None = None
     ) -> list[Outputs | RunFailure]:
-        """Run the file as its users do, with `correction` if given. Returns the outputs up to the first failure."""
+        """Run the file unemulated and optimised on the inputs of these `runs`, with `correction` applied if given.
+
+        Returns the outputs of each run. The first failure ends the list, as its last item.
+        """
         results: list[Outputs | RunFailure] = []
         try:
             with open_unemulated_session(self.typing, correction.apply_to if correction else None) as runner:

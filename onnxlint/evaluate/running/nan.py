@@ -17,7 +17,7 @@ from onnxlint.ir.graph import Value
 from onnxlint.model import tensors
 from onnxlint.model.dtypes import ALL_FLOATS, FLOATS
 from onnxlint.ops import traits
-from onnxlint.runtime.emulation.cuts import is_computed_at_run_time
+from onnxlint.runtime.emulation.cuts import is_neither_model_input_nor_stored
 from onnxlint.runtime.emulation.runner import Feed, Feeds, Outputs
 from onnxlint.runtime.inputs.draws import InputGenerator
 
@@ -50,13 +50,13 @@ def find_nan_output(
         if (
             not case.is_generated
             and not case.completed
-            and (lasting := _nan_outputs_without_nan_inputs(probe, case, outputs))
+            and (lasting := _outputs_still_nan_on_clean_input(probe, case, outputs))
         ):
             outputs, where = lasting, f"on the sample {case.label}"
         elif words := _name_of_other_model_without_nan(probe, case, others):
             where = f"on inputs for which {words} gives none"
         elif case.is_generated:
-            cases += map(InputCase, _feeds_in_other_ranges(case, inputs))
+            cases += map(InputCase, _feeds_with_other_value_ranges(case, inputs))
             outputs, where = (
                 _outputs_always_with_nan(probe, cases[1:], resizes, outputs),
                 "on every kind of input that was tried",
@@ -78,7 +78,7 @@ def _outputs_with_nan_on_case(probe: ShapeRecordingRunner, case: InputCase, outp
     return _values_with_nan(outputs, seen.outputs) if isinstance(seen, SuccessfulRun) else []
 
 
-def _nan_outputs_without_nan_inputs(
+def _outputs_still_nan_on_clean_input(
     probe: ShapeRecordingRunner, sample: InputCase, outputs: list[Value]
 ) -> list[Value]:
     """The `outputs` that still hold NaN after each NaN in the sample is replaced by 1.
@@ -111,7 +111,7 @@ def _outputs_always_with_nan(
     return outputs
 
 
-def _feeds_in_other_ranges(case: InputCase, inputs: InputGenerator) -> Iterator[Feeds]:
+def _feeds_with_other_value_ranges(case: InputCase, inputs: InputGenerator) -> Iterator[Feeds]:
     """Yield the case's feeds with the floats replaced by numbers from other ranges.
 
     These are normal noise; 0..1, 1..2 and -1..0; and large numbers that rise or fall, as a box's corners do.
@@ -141,14 +141,16 @@ def _first_value_with_nan(probe: ShapeRecordingRunner, cases: Sequence[InputCase
 
     One with NaN on only some cases may just have been given numbers outside its op's domain.
     """
-    program, type_of = probe.typing.program, probe.typing.types.actual
+    program, type_of = probe.typing.program, probe.typing.types.actual_type
 
     def values_with_nan_on_all_cases(values: list[Value]) -> list[Value]:
         cut = probe.runs.cut._replace(outputs=tuple(value.name for value in values))
         return reduce(_values_with_nan, probe.runs.run_cases(EXACT, cases, cut), values)
 
     floats = [
-        value for value in program.main.values.values() if is_computed_at_run_time(value) and type_of(value) in FLOATS
+        value
+        for value in program.main.values.values()
+        if is_neither_model_input_nor_stored(value) and type_of(value) in FLOATS
     ]
     return find_earliest_bad_value(program, output, floats, values_with_nan_on_all_cases)
 

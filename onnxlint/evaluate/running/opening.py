@@ -17,14 +17,14 @@ from onnxlint.evaluate.running.reshapes import (
     COPY,
     INFER,
     Targets,
-    constants_for_new_target,
+    constants_for_new_reshape_target,
     first_changed_axis,
-    result_axes_for_data_axis,
+    reshape_output_axes_for_input_axis,
 )
-from onnxlint.evaluate.running.resizing import DynamicAxis, RunsAtTwoSizes, scale_axis_sizes
+from onnxlint.evaluate.running.resizing import DynamicAxis, RunsAtTwoSizes, case_with_scaled_axis_sizes
 from onnxlint.ir.declarations import declared_dims
 from onnxlint.ir.graph import Node, Use
-from onnxlint.runtime.emulation.disturbances import replacing_with
+from onnxlint.runtime.emulation.disturbances import replace_with_constant_perturbation
 from onnxlint.runtime.emulation.overrides import EmulationOverrides
 from onnxlint.runtime.emulation.runner import Outputs
 from onnxlint.runtime.failures import RunError
@@ -46,10 +46,12 @@ class DynamicReshapeSearch:
 
     def constants_for_target_shapes(self, targets: Targets) -> dict[Use, Shape]:
         """Map node inputs to the new constants that they must read for the Reshapes to get these target shapes."""
-        changes = (constants_for_new_target(node, self.reshapes[node], target) for node, target in targets.items())
+        changes = (
+            constants_for_new_reshape_target(node, self.reshapes[node], target) for node, target in targets.items()
+        )
         return {use: sizes for change in changes for use, sizes in change.items()}
 
-    def find_and_record_dynamic_targets(self, axes: Sequence[DynamicAxis], base: SuccessfulRun) -> Node | None:
+    def find_and_record_reshape_targets(self, axes: Sequence[DynamicAxis], base: SuccessfulRun) -> Node | None:
         """Find and record new targets for the Reshapes that hard-code these axes.
 
         Returns the first Reshape that changes, or None if no targets pass verification.
@@ -63,7 +65,7 @@ class DynamicReshapeSearch:
         self._last_run = self.probe.runs.counter.runs + _MOST_RUNS
         try:
             for targets in self._candidate_target_shapes(
-                list(groups.values()), self.targets, base, scale_axis_sizes(base.case, axes, 2)
+                list(groups.values()), self.targets, base, case_with_scaled_axis_sizes(base.case, axes, 2)
             ):
                 opened = [node for node in self.reshapes if targets.get(node) != self.targets.get(node)]
                 if opened and self._do_new_shapes_work(targets, axes, base):
@@ -113,11 +115,13 @@ class DynamicReshapeSearch:
         On an input of twice the size, it must match the original model run on each half. That is not required if the
         model mixes positions, as attention does.
         """
-        at_other_sizes = self._at_sizes_of_other_axes(axes)
+        at_other_sizes = self._runs_with_other_axes_resized(axes)
         with self.probe.open_session(
             _overrides_replacing_operands(self.constants_for_target_shapes(targets)), ()
         ) as runner:
-            results = [self.probe.run(scale_axis_sizes(base.case, axes, factor), runner) for factor in (1, 2, 3)]
+            results = [
+                self.probe.run(case_with_scaled_axis_sizes(base.case, axes, factor), runner) for factor in (1, 2, 3)
+            ]
             for before in at_other_sizes:
                 after = self.probe.run(before.case, runner)
                 if not isinstance(after, SuccessfulRun) or not self._do_outputs_agree(before, after.outputs):
@@ -131,14 +135,17 @@ class DynamicReshapeSearch:
         if not self._do_outputs_agree(base, same.outputs) or not self._keeps_declared_output_sizes(axes, base, double):
             return False
         second = self.probe.run(_second_half_of_case(double.case, axes))
-        if not isinstance(second, SuccessfulRun) or self._ignores_second_half(base, second, double):
+        if not isinstance(second, SuccessfulRun) or self._ignores_second_half_of_input(base, second, double):
             return False
         if self._do_outputs_agree(double, _concatenate_outputs(base.outputs, second.outputs, double.outputs)):
             return True
-        return self._first_position_depends_on_last(axes, base, second, double)
+        return self._first_output_depends_on_last_input(axes, base, second, double)
 
-    def _at_sizes_of_other_axes(self, axes: Sequence[DynamicAxis]) -> list[SuccessfulRun]:
-        """What the model, as repaired so far, gives where other axes are resized. A further repair has to keep that."""
+    def _runs_with_other_axes_resized(self, axes: Sequence[DynamicAxis]) -> list[SuccessfulRun]:
+        """Runs of the model, as repaired so far, in which axes other than `axes` are resized.
+
+        A further repair must not change their outputs.
+        """
         seen = [each for resize in self.resizes if resize.axes != axes for each in (resize.small, resize.large)]
         if not self.targets or not seen:
             return seen
@@ -147,10 +154,10 @@ class DynamicReshapeSearch:
         ) as runner:
             return [again for each in seen if isinstance(again := self.probe.run(each.case, runner), SuccessfulRun)]
 
-    def _ignores_second_half(self, first: SuccessfulRun, second: SuccessfulRun, double: SuccessfulRun) -> bool:
+    def _ignores_second_half_of_input(self, first: SuccessfulRun, second: SuccessfulRun, double: SuccessfulRun) -> bool:
         """Whether some output ignores the second half of a doubled input.
 
-        It then equals the output for the first half alone, although the second half alone gives another.
+        Such an output is equal in the runs `double` and `first` (the first half alone), but differs in `second`.
         """
         return any(
             self._do_outputs_agree(first, double.outputs, name)
@@ -176,17 +183,15 @@ class DynamicReshapeSearch:
                     return False
         return True
 
-    def _first_position_depends_on_last(
+    def _first_output_depends_on_last_input(
         self, axes: Sequence[DynamicAxis], base: SuccessfulRun, other: SuccessfulRun, double: SuccessfulRun
     ) -> bool:
-        """Whether changing the input's last position changes the output's first, as in attention.
+        """Whether changing the input's last position changes the output's first position, as in attention.
 
         If so, the output for a doubled input cannot be checked against those for its two halves.
-
-        The halves of a doubled input then cannot be compared with separate runs.
         """
         if axes[0].size_in_case(base.case) == 1 or not self._do_outputs_agree(
-            base, self._run_or_empty_on_failure(base.case)
+            base, self._outputs_or_empty_on_failure(base.case)
         ):  # or it is random
             return False
         feeds = {
@@ -195,10 +200,10 @@ class DynamicReshapeSearch:
         for name, at in (place for axis in axes for place in axis.places):
             np.moveaxis(np.asarray(feeds[name]), at, 0)[-1] = np.moveaxis(np.asarray(other.case.feeds[name]), at, 0)[-1]
         first = partial(_outputs_at_first_position, like=base.outputs, double=double.outputs)
-        changed = self._run_or_empty_on_failure(InputCase(feeds))
+        changed = self._outputs_or_empty_on_failure(InputCase(feeds))
         return bool(changed) and not self._do_outputs_agree(base._replace(outputs=first(base.outputs)), first(changed))
 
-    def _run_or_empty_on_failure(self, case: InputCase) -> Outputs:
+    def _outputs_or_empty_on_failure(self, case: InputCase) -> Outputs:
         seen = self.probe.run(case)
         return seen.outputs if isinstance(seen, SuccessfulRun) else {}
 
@@ -216,12 +221,12 @@ class DynamicReshapeSearch:
 
 def _dynamic_target_shapes(node: Node, target: Shape, axis: int, data: Shape, result: Shape) -> Iterator[Shape]:
     """Yield target shapes that would let a Reshape accept any size on this input axis, the likeliest first."""
-    places = result_axes_for_data_axis(axis, data, result)
+    places = reshape_output_axes_for_input_axis(axis, data, result)
     if places and target[places[0]] == COMPUTED:
         yield target
         return
     # The axis may be a product, such as length * batch, of which any factor may be the one that grows.
-    touched = (at for at in range(len(result)) if _may_hold_same_factor(data, axis, result, at))
+    touched = (at for at in range(len(result)) if _do_reshape_axes_overlap(data, axis, result, at))
     for place in (place for place in dict.fromkeys((*places, *touched)) if target[place] != COMPUTED):
         is_copied = place == axis and result[place] == data[axis] and not node.int_attribute("allowzero")
         if target[place] == INFER or (is_copied and target[place] == COPY):
@@ -233,8 +238,11 @@ def _dynamic_target_shapes(node: Node, target: Shape, axis: int, data: Shape, re
             yield (*fixed[:place], INFER, *fixed[place + 1 :])
 
 
-def _may_hold_same_factor(data: Shape, axis: int, result: Shape, at: int) -> bool:
-    """Whether an axis of a Reshape's data and one of its result overlap. One of size 1 overlaps both its neighbours."""
+def _do_reshape_axes_overlap(data: Shape, axis: int, result: Shape, at: int) -> bool:
+    """Whether `axis` of a Reshape's input and axis `at` of its output overlap in the flattened element order.
+
+    An axis of size 1 overlaps both its neighbours.
+    """
     start, end = math.prod(data[:axis]), math.prod(data[: axis + 1])
     other_start, other_end = math.prod(result[:at]), math.prod(result[: at + 1])
     if 1 in (data[axis], result[at]):
@@ -243,7 +251,9 @@ def _may_hold_same_factor(data: Shape, axis: int, result: Shape, at: int) -> boo
 
 
 def _overrides_replacing_operands(operands: Mapping[Use, Shape]) -> EmulationOverrides:
-    return EmulationOverrides(disturbances={use: replacing_with("int64", sizes) for use, sizes in operands.items()})
+    return EmulationOverrides(
+        disturbances={use: replace_with_constant_perturbation("int64", sizes) for use, sizes in operands.items()}
+    )
 
 
 def _second_half_of_case(double: InputCase, axes: Sequence[DynamicAxis]) -> InputCase:

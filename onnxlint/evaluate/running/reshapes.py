@@ -21,9 +21,9 @@ Targets = Mapping[Node, Shape]
 
 
 def constant_reshape_targets(typing: TypeCheckResult) -> dict[Node, Shape]:
-    """The target shape of each Reshape whose data is computed and whose target is at least partly constant.
+    """Map each Reshape of non-constant data to its target shape, if that is at least partly constant.
 
-    They come in the order of execution.
+    They come in the order of execution. Reshapes in an If branch that a shape selects are left out.
     """
     nodes = (
         node for node in with_nested_nodes(typing.program.main.nodes) if node.op == "Reshape" and len(node.inputs) == 2
@@ -39,19 +39,24 @@ def constant_reshape_targets(typing: TypeCheckResult) -> dict[Node, Shape]:
 
 
 def _constant_target_shape(typing: TypeCheckResult, reshape: Node) -> Shape | None:
-    """A Reshape's target shape, with `COMPUTED` for each entry that is not constant; None if no size is.
+    """A Reshape's target shape, with `COMPUTED` for each entry that is not constant.
 
-    A tracer writes `x.view(len(x), x.size(1))` as a Concat, with one operand for each size.
+    A partly constant target is read from the Concat that builds it, as tracers write it with one operand for each size.
+    None if the target is computed in another way, or that Concat has no constant size above 0.
     """
     target = reshape.inputs[1]
-    if (whole := _constant_sizes(typing, target)) is not None or target.node is None or target.producer_op != "Concat":
+    if (
+        (whole := _constant_integers(typing, target)) is not None
+        or target.node is None
+        or target.producer_op != "Concat"
+    ):
         return whole
-    parts = (_constant_sizes(typing, part) for part in target.node.inputs)
+    parts = (_constant_integers(typing, part) for part in target.node.inputs)
     sizes = tuple(part[0] if part and len(part) == 1 else COMPUTED for part in parts)
     return sizes if any(size > 0 for size in sizes) else None
 
 
-def constants_for_new_target(reshape: Node, old: Shape, new: Shape) -> dict[Use, Shape]:
+def constants_for_new_reshape_target(reshape: Node, old: Shape, new: Shape) -> dict[Use, Shape]:
     """Map node inputs to the constants that change a Reshape's target shape from `old` to `new`.
 
     The input is the Reshape's own, or those of the Concat that builds its target.
@@ -62,7 +67,7 @@ def constants_for_new_target(reshape: Node, old: Shape, new: Shape) -> dict[Use,
     return {Use(concat, slot): (size,) for slot, size in enumerate(new) if size != old[slot]}
 
 
-def _constant_sizes(typing: TypeCheckResult, start: Value) -> Shape | None:
+def _constant_integers(typing: TypeCheckResult, start: Value) -> Shape | None:
     """The integers that a value holds if it is constant, or else None.
 
     It looks through function arguments, and Concats of constants that the exporter has not folded.
@@ -104,13 +109,13 @@ def reshape_inputs_and_outputs(reshapes: Targets, program: Program) -> Iterator[
 
 
 def filter_nodes_upstream_of(values: Iterable[Value], nodes: Collection[Node]) -> list[Node]:
-    """Those of the nodes that these values are computed by or from."""
+    """Those of `nodes` that produce these values or lie upstream of them."""
     upstream = _all_upstream_nodes(values)
     return [node for node in nodes if node in upstream]
 
 
 def _all_upstream_nodes(values: Iterable[Value]) -> set[Node]:
-    """The nodes that these values come from, also in and out of subgraphs and functions."""
+    """All nodes upstream of these values, followed into and out of subgraphs and functions."""
 
     def direct_source_values(value: Value) -> list[Value]:
         if value.node is None:
@@ -138,7 +143,7 @@ def reshape_grows_wrong_axis(node: Node, target: Shape, small: SuccessfulRun, la
     result, grown = small.shapes[node.outputs[0]], large.shapes[node.outputs[0]]
     if len(result) != len(target) or result[target.index(INFER)] == grown[target.index(INFER)]:
         return False
-    places = result_axes_for_data_axis(axis, before, result)
+    places = reshape_output_axes_for_input_axis(axis, before, result)
     is_held = places[:1] == [axis] and target[axis] == before[axis]  # as the batch is in a target of [1, -1]
     is_copied = target[axis : axis + 1] == (COPY,)
     return not is_copied and (is_held or target.index(INFER) not in places)
@@ -149,7 +154,7 @@ def first_changed_axis(before: Shape, after: Shape) -> int | None:
     return changed[0] if changed and len(before) == len(after) else None
 
 
-def result_axes_for_data_axis(axis: int, data: Shape, result: Shape) -> list[int]:
+def reshape_output_axes_for_input_axis(axis: int, data: Shape, result: Shape) -> list[int]:
     """The axes of a Reshape's result that may correspond to this axis of its input, the likeliest first.
 
     An axis that is split corresponds to its first part. Axes of size 1, such as the batch of a traced model, make

@@ -71,7 +71,8 @@ def find_dynamic_axes(inputs: InputGenerator, case: InputCase) -> list[DynamicAx
 def resize_case(case: InputCase, sizes: Iterable[tuple[DynamicAxis, int]]) -> InputCase:
     """A copy of the inputs with these axes truncated or extended to the given sizes.
 
-    New positions get valid numbers that are not plain repeats: halved floats, or the largest integer.
+    Added positions get valid numbers that are not plain repeats: the existing floats halved, or the array's largest
+    value if it holds whole numbers.
     """
     feeds = dict(case.feeds)
     for axis, size in sizes:
@@ -90,7 +91,7 @@ def _resize_array(array: NDArray[Any], axis: int, size: int) -> NDArray[Any]:
     return result
 
 
-def scale_axis_sizes(case: InputCase, axes: Iterable[DynamicAxis], factor: float) -> InputCase:
+def case_with_scaled_axis_sizes(case: InputCase, axes: Iterable[DynamicAxis], factor: float) -> InputCase:
     return resize_case(case, [(axis, max(1, int(axis.size_in_case(case) * factor + 0.25))) for axis in axes])
 
 
@@ -101,12 +102,12 @@ def reverse_along_axes(case: InputCase, axes: Iterable[DynamicAxis]) -> InputCas
     return InputCase(feeds)
 
 
-def can_afford_growth(case: InputCase, factor: float) -> bool:
+def can_afford_input_growth(case: InputCase, factor: float) -> bool:
     """Whether the inputs stay within the limit on elements if they grow by this factor."""
     return sum(feed.size for feed in case.feeds.values() if isinstance(feed, np.ndarray)) * factor <= MOST_ELEMENTS
 
 
-def try_other_sizes(
+def try_other_axis_sizes(
     probe: ShapeRecordingRunner, axes: Sequence[DynamicAxis], base: SuccessfulRun
 ) -> Iterator[RunsAtTwoSizes | UnresizableAxis]:
     """For each axis, look for one other size at which the model runs, and yield the two runs or the failures.
@@ -131,10 +132,10 @@ def _try_resizing_axis(
     for group in dict.fromkeys(((axis,), (axis, *alike), (axis, *others))):  # axes of other names may be coupled
         crashes = []
         for factor in _resize_factors_to_try(size):
-            if factor > 1 and not can_afford_growth(base.case, factor ** len(group)):
+            if factor > 1 and not can_afford_input_growth(base.case, factor ** len(group)):
                 break
             try:
-                result = probe.run(scale_axis_sizes(base.case, group, factor))
+                result = probe.run(case_with_scaled_axis_sizes(base.case, group, factor))
             except RunError as error:
                 log.debug("%s is not tried at other sizes: %s", axis.description, error)
                 return None

@@ -6,12 +6,12 @@ from typing import NamedTuple
 from onnxlint.analysis.typecheck.checker import TypeCheckResult
 from onnxlint.evaluate.running.probe import Shape, SuccessfulRun
 from onnxlint.evaluate.running.resizing import DynamicAxis
-from onnxlint.ir.declarations import Dims, declared_dims, shape_fits
+from onnxlint.ir.declarations import Dims, declared_dims, shape_matches_declared_dims
 from onnxlint.ir.graph import Program, Value
 from onnxlint.model.dtypes import BITS
-from onnxlint.model.proto import ModelProto, ValueInfoProto, text
+from onnxlint.model.proto import ModelProto, ValueInfoProto, field_as_str
 from onnxlint.model.walk import all_graphs
-from onnxlint.runtime.emulation.cuts import is_computed_at_run_time
+from onnxlint.runtime.emulation.cuts import is_neither_model_input_nor_stored
 
 
 class StaleDeclaredShape(NamedTuple):
@@ -33,14 +33,14 @@ class DeclaredShapeCorrection(NamedTuple):
 
     def apply_to(self, model: ModelProto) -> None:
         for entry in (*model.graph.output, *model.graph.value_info):
-            if (dims := self.outputs.get(text(entry.name))) is not None:
+            if (dims := self.outputs.get(field_as_str(entry.name))) is not None:
                 shape = entry.type.tensor_type.shape
                 shape.Clear()
                 shape.SetInParent()
                 for dim in dims:
                     shape.dim.add(**{"dim_value": dim} if isinstance(dim, int) else {"dim_param": dim} if dim else {})
         for entry in _all_value_infos(model) if self.inner is None else model.graph.value_info:
-            if entry.type.HasField("tensor_type") and (self.inner is None or text(entry.name) in self.inner):
+            if entry.type.HasField("tensor_type") and (self.inner is None or field_as_str(entry.name) in self.inner):
                 entry.type.tensor_type.ClearField("shape")
 
 
@@ -53,7 +53,9 @@ def inner_values_with_declared_shape(typing: TypeCheckResult) -> list[Value]:
         if value.declared in BITS and value.name not in main.input_output_declarations
     )
     return [
-        value for value in values if is_computed_at_run_time(value) and declared_dims(value.declaration) is not None
+        value
+        for value in values
+        if is_neither_model_input_nor_stored(value) and declared_dims(value.declaration) is not None
     ]
 
 
@@ -69,14 +71,17 @@ def _all_value_infos(model: ModelProto) -> Iterator[ValueInfoProto]:
 def find_stale_output_shapes(
     typing: TypeCheckResult, runs: Sequence[SuccessfulRun], unsure: Collection[Value]
 ) -> Iterator[StaleDeclaredShape]:
-    """The outputs that have another rank or fixed size than they declare. The `unsure` ones count only on a sample."""
+    """Yield each output whose rank or fixed size in one of the `runs` differs from its declared shape.
+
+    The outputs in `unsure` are checked only in runs on a user's sample.
+    """
     main = typing.program.main
     for value in dict.fromkeys(main.exit.inputs):
         dims = declared_dims(main.input_output_declarations.get(value.name))
-        if dims is None or value.is_model_input or typing.types.actual(value) not in BITS:
+        if dims is None or value.is_model_input or typing.types.actual_type(value) not in BITS:
             continue
         for seen in (seen for seen in runs if value not in unsure or not seen.case.is_generated):
-            if not shape_fits(actual := seen.outputs[value.name][0].shape, dims):
+            if not shape_matches_declared_dims(actual := seen.outputs[value.name][0].shape, dims):
                 yield StaleDeclaredShape(value, dims, seen, actual)
                 break
 
@@ -89,12 +94,14 @@ def find_stale_inner_shapes(
     That includes a named dimension that has one size there and another size elsewhere.
     """
     main, sizes, stale = typing.program.main, {axis.name: axis.size_in_case(seen.case) for axis in axes}, []
-    for value in sorted(seen.shapes, key=typing.program.position_by_value.__getitem__):
+    for value in sorted(seen.shapes, key=typing.program.topological_index_by_value.__getitem__):
         dims, actual = declared_dims(value.declaration), seen.shapes[value]
         if dims is None or value.scope is not main or value.name in main.input_output_declarations:
             continue
         named = [(dim, size) for dim, size in zip(dims, actual, strict=False) if dim and isinstance(dim, str)]
-        if not shape_fits(actual, dims) or any(sizes.setdefault(name, size) != size for name, size in named):
+        if not shape_matches_declared_dims(actual, dims) or any(
+            sizes.setdefault(name, size) != size for name, size in named
+        ):
             stale.append(StaleDeclaredShape(value, dims, seen, actual))
     return stale
 

@@ -7,7 +7,7 @@ from onnxlint.evaluate.cases import InputCase
 from onnxlint.evaluate.plan.planner import InputPlanner
 from onnxlint.evaluate.running.probe import FailedRun, ShapeRecordingRunner, SuccessfulRun
 from onnxlint.evaluate.running.reshapes import Targets
-from onnxlint.evaluate.running.resizing import can_afford_growth, find_dynamic_axes, resize_case
+from onnxlint.evaluate.running.resizing import can_afford_input_growth, find_dynamic_axes, resize_case
 from onnxlint.runtime.emulation.runner import Feeds, Outputs
 from onnxlint.runtime.failures import FailureCause, RunError
 from onnxlint.runtime.inputs.draws import InputGenerator
@@ -55,7 +55,8 @@ def _cases_at_traced_sizes(
 ) -> Iterator[InputCase]:
     """Yield resized copies of the first inputs that failed at a Reshape with a constant target shape.
 
-    Each dynamic axis is tried at each size in those targets, as one may be the size the model was traced at.
+    Each dynamic axis is tried at each size in such targets, and at 1, 2 and 3, as the model may have been traced at one
+    of them.
     """
     if crash := next((crash for crash in probe.crashes if crash.node in reshapes), None):
         assert crash.node
@@ -63,5 +64,7 @@ def _cases_at_traced_sizes(
         axes = find_dynamic_axes(inputs, crash.case)
         for size in dict.fromkeys((*(size for target in targets for size in target if size > 0), 1, 2, 3)):
             for axis in axes:
-                if (factor := size / axis.size_in_case(crash.case)) != 1 and can_afford_growth(crash.case, factor):
+                if (factor := size / axis.size_in_case(crash.case)) != 1 and can_afford_input_growth(
+                    crash.case, factor
+                ):
                     yield resize_case(crash.case, [(axis, size)])

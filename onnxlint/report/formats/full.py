@@ -45,7 +45,7 @@ def _finding_lines_by_path(report: Report) -> dict[str, list[str]]:
 def _fixed_finding_lines(report: Report, file: FileReport, group: FindingGroup) -> Iterator[str]:
     from onnxlint.report.chain import name_shortener_for
 
-    for finding in (group.first, *group.other_listed_findings):
+    for finding in (group.first, *group.findings_listed_after_first):
         where = sanitize_text(format_location(file, finding))
         what = sanitize_text(name_shortener_for(finding)(finding.fix_summary or "mended by another fix"))
         if len(f"{_uncolored_severity_rule_tag(finding)}: {where}: {what}") <= COLUMNS:

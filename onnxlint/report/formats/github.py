@@ -4,7 +4,7 @@ from onnxlint.report.families import FindingsOfOneCause, group_findings_across_m
 from onnxlint.report.repository import path_from_repository_root
 from onnxlint.report.results import Report
 from onnxlint.report.summary import finding_as_one_line
-from onnxlint.report.terminal import closing_lines, model_table_lines
+from onnxlint.report.terminal import model_table_lines, summary_and_accept_command_lines
 from onnxlint.report.text import sanitize_text
 
 
@@ -22,7 +22,7 @@ def render(report: Report) -> str:
             lines.append(format_annotation("notice", f"{file.path} {file.changes.status_phrase}", file.path))
         lines += (line for cause in by_path.get(file.path, ()) for line in _annotations_for_finding_group(cause))
     if not report.quiet:
-        lines += model_table_lines(report._replace(color=False)) + closing_lines(report)
+        lines += model_table_lines(report._replace(color=False)) + summary_and_accept_command_lines(report)
     return "".join(f"{line}\n" for line in lines)
 
 
@@ -37,9 +37,11 @@ def _annotations_for_finding_group(cause: FindingsOfOneCause) -> list[str]:
 
 def format_annotation(level: str, message: str, path: str | None = None, title: str = "onnxlint") -> str:
     """Format a workflow command that makes GitHub show a message, on a file if `path` is given."""
-    file = path and _escape(path_from_repository_root(path)).replace(":", "%3A").replace(",", "%2C")
-    return f"::{level} {f'file={file},line=1,' if file else ''}title={title}::{_escape(message)}"
+    file = path and _escape_for_workflow_command(path_from_repository_root(path)).replace(":", "%3A").replace(
+        ",", "%2C"
+    )
+    return f"::{level} {f'file={file},line=1,' if file else ''}title={title}::{_escape_for_workflow_command(message)}"
 
 
-def _escape(text: str) -> str:
+def _escape_for_workflow_command(text: str) -> str:
     return sanitize_text(text).replace("%", "%25")

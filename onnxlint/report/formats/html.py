@@ -37,11 +37,11 @@ def render(report: Report) -> str:
     lines = [
         _HEAD,
         f"<style>\n{style}</style>",
-        _heading(report),
+        _page_heading_html(report),
         f"<p>{_escape_with_code_spans(' '.join(summary_lines(report)))}</p>",
     ]
     found = group_findings_across_models(report.files)
-    lines += _findings_table(report, found)
+    lines += _findings_summary_table(report, found)
     lines += _models_table(report)
     lines += (
         line
@@ -59,17 +59,17 @@ def render(report: Report) -> str:
         )
     for file in sorted(report.files, key=lambda file: not table.has_failed(file)):
         if file.findings or file.error or file.skipped or file.measured or file.overview:
-            lines += _file_section(file, by_path.get(file.path, []))
+            lines += _file_section_html(file, by_path.get(file.path, []))
     if len(found) > _MAX_CAUSES:
         lines.append(f"<p>{len(found) - _MAX_CAUSES:,} more are listed by <code>--output-format concise</code>.</p>")
     return "\n".join([*lines, "</html>", ""])
 
 
-def _heading(report: Report) -> str:
+def _page_heading_html(report: Report) -> str:
     if not (files := table.files_in_table_order(report.files)):
         return "<h1>onnxlint report</h1>"
     level = ' class="error"' if any(map(table.has_failed, files)) else ""
-    return f"<h1{level}>onnxlint: {table.verdict(files)}</h1>"
+    return f"<h1{level}>onnxlint: {table.overall_outcome_phrase(files)}</h1>"
 
 
 def _escape_with_code_spans(text: str) -> str:
@@ -77,7 +77,7 @@ def _escape_with_code_spans(text: str) -> str:
     return "".join(f"<code>{part}</code>" if index % 2 else part for index, part in enumerate(parts))
 
 
-def _findings_table(report: Report, found: list[FindingsOfOneCause]) -> Iterator[str]:
+def _findings_summary_table(report: Report, found: list[FindingsOfOneCause]) -> Iterator[str]:
     """Yield a summary table of the unreadable files and the first few finding groups, for the top of the page.
 
     It is left out if there is no table of models, since the detailed findings then come first anyway.
@@ -107,7 +107,7 @@ def _findings_table(report: Report, found: list[FindingsOfOneCause]) -> Iterator
 def _models_table(report: Report) -> Iterator[str]:
     if not (files := table.files_in_table_order(report.files)):
         return
-    (headings, rows), notes = table.for_page(files)
+    (headings, rows), notes = table.table_and_notes_for_page(files)
     yield f'<table class="grid models"><tr><th>{"</th><th>".join(headings)}</th></tr>'
     for file, row in zip(files, rows, strict=True):
         cells = "".join(f"<td>{escape(sanitize_text(cell))}</td>" for cell in row)
@@ -126,7 +126,7 @@ def _version_changes_section(comparison: SharedDifferenceRows) -> Iterator[str]:
     yield "</table></section>"
 
 
-def _file_section(file: FileReport, articles: list[str]) -> Iterator[str]:
+def _file_section_html(file: FileReport, articles: list[str]) -> Iterator[str]:
     yield f"<h2>{escape(sanitize_text(file.path))}</h2>"
     if why := file.error or file.skipped:
         level = "error" if file.error else "skipped"

@@ -26,9 +26,9 @@ _UNIT = re.compile(r"(?<=\d) (?=[KMG]iB)")  # the space at which a narrow column
 
 def render(report: Report) -> str:
     reviewed = table.files_in_table_order(report.files)
-    heading = f"## onnxlint: {table.verdict(reviewed)}" if reviewed else "## onnxlint"
+    heading = f"## onnxlint: {table.overall_outcome_phrase(reviewed)}" if reviewed else "## onnxlint"
     lines, found = (
-        [heading, "", " ".join(summary_lines(report, _escape)), ""],
+        [heading, "", " ".join(summary_lines(report, _escape_markdown)), ""],
         group_findings_across_models(report.files),
     )
     if about_files := [line for file in report.files for line in _file_status_bullets(file)]:
@@ -54,41 +54,44 @@ def render(report: Report) -> str:
 
 
 def _table_lines(headings: list[str], rows: Iterable[str]) -> list[str]:
-    return [_table_row(*headings), "|---" * len(headings) + "|", *rows, ""]
+    return [_format_table_row(*headings), "|---" * len(headings) + "|", *rows, ""]
 
 
 def _models_table(report: Report) -> Iterator[str]:
     if files := table.files_in_table_order(report.files):
-        (headings, rows), notes = table.for_page(files)
+        (headings, rows), notes = table.table_and_notes_for_page(files)
         cells = (
-            [_code_span(path), *(_UNIT.sub("&nbsp;", _escape(sanitize_text(cell))) for cell in rest)]
+            [_code_span(path), *(_UNIT.sub("&nbsp;", _escape_markdown(sanitize_text(cell))) for cell in rest)]
             for path, *rest in rows
         )
-        yield from _table_lines([heading.capitalize() for heading in headings], (_table_row(*row) for row in cells))
+        yield from _table_lines(
+            [heading.capitalize() for heading in headings], (_format_table_row(*row) for row in cells)
+        )
         if notes:
             yield from (*(f"- {escape_with_code_spans(note)}" for note in notes), "")
 
 
 def escape_with_code_spans(text: str) -> str:
     """Escape a text for Markdown, except that names in backticks become code."""
-    parts = [_escape(part) for part in sanitize_text(text).split("`")]
+    parts = [_escape_markdown(part) for part in sanitize_text(text).split("`")]
     return "".join(f"<code>{part}</code>" if index % 2 else part for index, part in enumerate(parts))
 
 
-def _escape(text: str) -> str:
+def _escape_markdown(text: str) -> str:
     return _SPECIAL_CHARACTERS.sub(lambda match: f"&#{ord(match[0])};", text)
 
 
 def _version_changes_table(comparison: SharedDifferenceRows) -> Iterator[str]:
     yield from (f"#### {_code_span(comparison.title)}", "")
     rows = (
-        (row.label, _escape(sanitize_text(row.before)), _escape(sanitize_text(row.after))) for row in comparison.rows
+        (row.label, _escape_markdown(sanitize_text(row.before)), _escape_markdown(sanitize_text(row.after)))
+        for row in comparison.rows
     )
     if comparison.is_new:
-        yield from _table_lines(["", "New"], (_table_row(label, after) for label, _, after in rows))
+        yield from _table_lines(["", "New"], (_format_table_row(label, after) for label, _, after in rows))
     else:
         yield from _table_lines(
-            ["", "Before", "After"], (_table_row(label, old, new or "gone") for label, old, new in rows)
+            ["", "Before", "After"], (_format_table_row(label, old, new or "gone") for label, old, new in rows)
         )
 
 
@@ -104,26 +107,29 @@ def _format_location(file: FileReport, finding: Finding) -> str:
 
 
 def _code_span(text: str) -> str:
-    return f"<code>{_escape(sanitize_text(text))}</code>"
+    return f"<code>{_escape_markdown(sanitize_text(text))}</code>"
 
 
 def _precision_overview_row(file: FileReport) -> str:
     cells: dict[str, list[str]] = {label: [] for label in _OVERVIEW_COLUMNS}
     for label, text in file.overview:  # any other line says more of the heavy ops, as how they are quantised
         cells.get(label, cells["heavy ops"]).append(escape_with_code_spans(text))
-    return _table_row(_code_span(file.path), *("<br>".join(lines) or "none" for lines in cells.values()))
+    return _format_table_row(_code_span(file.path), *("<br>".join(lines) or "none" for lines in cells.values()))
 
 
 def _finding_group_row(cause: FindingsOfOneCause, is_review: bool) -> str:
-    """In a review the details lie below the table of models, so the row has the way out too."""
+    """Format one group of findings as a row of the findings table: level, rule, place, headline and fix.
+
+    If `is_review`, a group with no fix shows the reason, since its details lie further down, below the table of models.
+    """
     group, first = cause.group, cause.group.first
     level, headline = "fixed" if first.fixed else first.severity, name_shortener_for(first)(group.headline)
     where = _format_location(cause.file, first) + (f" and {len(cause.relatives):,} more" if cause.relatives else "")
     fix = first.fix or (is_review and escape_with_code_spans(first._details.no_fix or "")) or "none"
-    return _table_row(level, first.rule, where, escape_with_code_spans(headline + group.count_suffix), fix)
+    return _format_table_row(level, first.rule, where, escape_with_code_spans(headline + group.count_suffix), fix)
 
 
-def _table_row(*cells: str) -> str:
+def _format_table_row(*cells: str) -> str:
     return f"| {' | '.join(cells)} |"
 
 

@@ -66,7 +66,7 @@ def _render_sarif_log(report: Report, kept: list[tuple[FileReport, Finding]], to
                 "toolExecutionNotifications": notifications,
             }
         ],
-        "results": [_result_object(file, finding) for file, finding in kept],
+        "results": [_sarif_result_for_finding(file, finding) for file, finding in kept],
     }
     return to_json_text({"$schema": _SCHEMA, "version": "2.1.0", "runs": [run]})
 
@@ -81,7 +81,7 @@ def _rule_descriptor(rule: Rule) -> dict[str, object]:
     }
 
 
-def _result_object(file: FileReport, finding: Finding) -> dict[str, object]:
+def _sarif_result_for_finding(file: FileReport, finding: Finding) -> dict[str, object]:
     return {
         "ruleId": finding.rule,
         "level": finding.severity,

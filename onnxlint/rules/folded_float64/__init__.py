@@ -76,7 +76,7 @@ def _float64_constant_diagnostics(
 
     The diagnostics share one fix, and the first of them carries the group's type conflicts.
     """
-    fix = _fix_for_linked_constants(context, region, conflicts)
+    fix = _fix_for_linked_float64_constants(context, region, conflicts)
 
     def constant_diagnostic(constant: Value, node: Node | None, message: str) -> Diagnostic:
         scope, notes = node.scope if node else constant.scope, (_likely_cause_note(context, constant),)
@@ -107,14 +107,14 @@ def _float64_constant_diagnostics(
 def _upstream_float64_constants(context: Context, origin: Value, seen: set[Value]) -> Iterator[Value]:
     pending = [origin]
     for value in pending:  # grows as it is read
-        if value not in seen and context.types.actual(value) == "float64":
+        if value not in seen and context.types.actual_type(value) == "float64":
             seen.add(value)
             pending += type_sources(value)
             if value.stored_type:
                 yield value
 
 
-def _fix_for_linked_constants(
+def _fix_for_linked_float64_constants(
     context: Context, region: LinkedFloat64Values, conflicts: list[TypeConflict]
 ) -> Fix | None:
     """Return one fix for all constants in a group of linked float64 values, or None if there is no fix.
@@ -138,11 +138,14 @@ def _fix_for_linked_constants(
 
 
 def _can_store_as_float32(context: Context, region: LinkedFloat64Values, conflicts: list[TypeConflict]) -> bool:
-    """Whether the constants in a group of linked float64 values fit float32, and nothing there needs float64."""
+    """Whether a linked group of float64 constants fits float32, with no harm to the ops that use them.
+
+    A mere loss of digits is accepted outside sums, if the group has no type conflict.
+    """
     from onnxlint.analysis.facts.narrowing import RiskKind  # a clean check does without ranges
 
     if region.needs_float64 or not all(
-        context.constants.fits_type(constant, "float32") for constant in region.constants
+        context.constants.constant_fits_type(constant, "float32") for constant in region.constants
     ):
         return False
     readers = [*region.constraints, *(constraint for conflict in conflicts for constraint in conflict.constraints)]
@@ -167,7 +170,9 @@ def _why_float32_is_unsafe(context: Context, region: LinkedFloat64Values, *, wor
     """
     if any(constraint.op == "CastLike" and constraint.outputs for constraint in region.constraints):
         return "a CastLike makes other values float64 too, and they would lose that precision"
-    exact = all(context.constants.fits_type(constant, "float32", CastEffect.EXACT) for constant in region.constants)
+    exact = all(
+        context.constants.constant_fits_type(constant, "float32", CastEffect.EXACT) for constant in region.constants
+    )
     computes = any(
         constraint.op not in traits.SELECTS | traits.CASTS | traits.IGNORES_TYPE | traits.COMPARISONS
         for constraint in region.constraints
@@ -183,7 +188,7 @@ def _why_float32_is_unsafe(context: Context, region: LinkedFloat64Values, *, wor
 
 
 def _is_exact_in_float32(context: Context, value: Value) -> bool:
-    return context.constants.fits_type(value, "float32", CastEffect.EXACT)
+    return context.constants.constant_fits_type(value, "float32", CastEffect.EXACT)
 
 
 def _looks_widened_from_float32(context: Context, value: Value) -> bool:
@@ -191,7 +196,9 @@ def _looks_widened_from_float32(context: Context, value: Value) -> bool:
 
     A number such as 2 or 0.5 does not count, since it is exact in any float.
     """
-    return _is_exact_in_float32(context, value) and not context.constants.fits_type(value, "float16", CastEffect.EXACT)
+    return _is_exact_in_float32(context, value) and not context.constants.constant_fits_type(
+        value, "float16", CastEffect.EXACT
+    )
 
 
 def _exact_in_float32_remark(context: Context, value: Value) -> str:

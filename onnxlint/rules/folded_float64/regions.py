@@ -63,14 +63,14 @@ class LinkedFloat64Finder:
         return constraints
 
     def _is_cast_needing_float64_input(self, use: Use) -> bool:
-        """Whether `use` is the input of a Cast that needs it to stay float64.
+        """Whether `use` is the input of a Cast, and has to stay float64.
 
         That is so if an earlier repair inserted the Cast, or if it casts a constant to an integer, and the constant is
         too large for float32 to hold exactly.
         """
         if not is_cast_input(use):
             return False
-        known = self._constants.known(operand(use)) if self._types.actual(use.node.outputs[0]) in INTS else None
+        known = self._constants.known(operand(use)) if self._types.actual_type(use.node.outputs[0]) in INTS else None
         is_large = known is not None and any(
             rounding.classify_cast_effect(n, "float32") and abs(n) > 2 ** SIGNIFICANT_BITS["float32"]
             for n in known.numbers
@@ -80,12 +80,12 @@ class LinkedFloat64Finder:
     def _add_constraint_and_its_values(self, constraint: TypeConstraint, region: LinkedFloat64Values) -> None:
         region.constraints.append(constraint)
         if (
-            not constraint.is_safe_to_retype
-            or not constraint.accepts("float32")
+            not constraint.retyping_spares_other_outputs
+            or not constraint.accepts_type("float32")
             or any(use in self._promoted for use in constraint.uses)
         ):
             region.needs_float64 = True
         for value in (*constraint.operands, *constraint.outputs):
-            if self._types.actual(value) == "float64" and value not in self._regions:
+            if self._types.actual_type(value) == "float64" and value not in self._regions:
                 self._regions[value] = region
                 region.values.append(value)

@@ -16,7 +16,7 @@ from onnxlint.analysis.facts.quantized.quantizers import (
     equivalent_float_op,
 )
 from onnxlint.ir.graph import Use, Value, operand
-from onnxlint.precision.rewrites import ReshapeConstant, Rewrite, SetAttribute, UseOnnxRuntimeOp
+from onnxlint.precision.rewrites import ReshapeConstant, Rewrite, SetAttribute, UseMicrosoftQdqOp
 from onnxlint.rules.base import Context, Diagnostic, Fix, quantizer_rewrite_fix
 
 _SCALAR_SHAPES = ((), (1,))
@@ -25,7 +25,7 @@ KnownDims = tuple[int, ...]
 
 
 class QuantParameterFault(NamedTuple):
-    """A scale, a zero point or a packed weight whose shape does not fit its op."""
+    """A fault in a quantisation op's scale, zero point, packed weight or attribute, such as a wrong shape."""
 
     value: Value  # at fault
     message: str
@@ -35,7 +35,7 @@ class QuantParameterFault(NamedTuple):
 
 
 def check_parameter_shapes(context: Context) -> Iterator[Diagnostic]:
-    """Find each quantisation parameter of the model that has the wrong shape or axis."""
+    """Yield a diagnostic for the first fault of each quantiser, such as a scale with the wrong shape or axis."""
     parameters = context.quantization_parameters
     for quantizer in all_quantizers(context.program):
         node = quantizer.node
@@ -44,7 +44,7 @@ def check_parameter_shapes(context: Context) -> Iterator[Diagnostic]:
             if node.op in QDQ_OPS
             else _matmul_nbits_faults
             if node.op == "MatMulNBits"
-            else _integer_op_faults
+            else _integer_op_parameter_faults
         )
         if misfit := next(find(parameters, quantizer), None):
             yield Diagnostic(
@@ -94,7 +94,7 @@ def _attribute_not_in_opset_faults(
     if not quantizer.block and (dims in _SCALAR_SHAPES or "axis" not in late):
         fix = quantizer_rewrite_fix(f"drop `{'` and `'.join(late)}`, which has no effect here", *rewrites)
     elif late == ["axis"]:
-        fix = quantizer_rewrite_fix(f"use ONNX Runtime's own {node.op}, which has an axis", UseOnnxRuntimeOp(node))
+        fix = quantizer_rewrite_fix(f"use ONNX Runtime's own {node.op}, which has an axis", UseMicrosoftQdqOp(node))
     name = late[0]
     note = f"export at opset {QDQ_ATTRIBUTE_OPSETS[name]} or later before quantising"
     note += ", or leave `per_channel` off" if name == "axis" else ""
@@ -175,7 +175,9 @@ def _blocked_scale_faults(
             yield QuantParameterFault(scale, message, cause)
 
 
-def _integer_op_faults(parameters: QuantParameterReader, quantizer: Quantizer) -> Iterator[QuantParameterFault]:
+def _integer_op_parameter_faults(
+    parameters: QuantParameterReader, quantizer: Quantizer
+) -> Iterator[QuantParameterFault]:
     """Yield the faults in the scale and zero point shapes of an integer op, such as MatMulInteger.
 
     Only shapes that ONNX Runtime runs are accepted. ONNX allows more, such as a zero point for each row.

@@ -94,10 +94,10 @@ def _has_varying_scales(parameters: QuantParameterReader, quantizer: Quantizer) 
 def _check_bias_scale(
     parameters: QuantParameterReader, product: QuantizedWeightOp, bias: Quantizer, fused: str | None
 ) -> Iterator[Diagnostic]:
-    """Report a bias whose scale is not the input's scale times the weight scale, or whose zero point is not 0.
+    """Report a bias whose scale or zero point differs enough from what ONNX Runtime assumes to change results.
 
-    ONNX Runtime assumes both when it fuses the op into the integer op `fused`. If it does not fuse it, only a scale
-    that an fp16 converter has raised is reported.
+    When it fuses the op into the integer op `fused`, it assumes a zero point of 0, and the input's scale times the
+    weight scale. If `fused` is None, only a scale that an fp16 converter has raised is reported.
     """
     integers, scales = parameters.read_numbers(bias.quantized_tensor), parameters.read_numbers(bias.scale)
     zero_points, assumed = parameters.zero_points(bias), expected_bias_scales(product, parameters)
@@ -117,7 +117,7 @@ def _check_bias_scale(
     was_lifted = math.isclose(scale, _CONVERTER_MIN_SCALE, rel_tol=0.25) and not zero_point
     if fused is None:
         yield from (
-            [_clamped_bias_scale_diagnostic(product, bias, scale, other)] if was_lifted and abs(other) < scale else []
+            [_bias_scale_raised_diagnostic(product, bias, scale, other)] if was_lifted and abs(other) < scale else []
         )
         return
     fix = _rescale_bias_fix(parameters, product, bias, was_lifted, fits)
@@ -135,7 +135,7 @@ def _check_bias_scale(
     )
 
 
-def _clamped_bias_scale_diagnostic(
+def _bias_scale_raised_diagnostic(
     product: QuantizedWeightOp, bias: Quantizer, scale: float, meant: float
 ) -> Diagnostic:
     return Diagnostic(

@@ -10,7 +10,7 @@ from operator import ge, gt, le, lt
 
 from onnxlint.analysis.facts.idioms.mask_flow import MIN_MASK_MAGNITUDE
 from onnxlint.analysis.facts.idioms.masks import holds_additive_mask_numbers
-from onnxlint.analysis.facts.quantized.pairs import is_removable_qdq_pair, pairs_feeding_no_weighted_op
+from onnxlint.analysis.facts.quantized.pairs import is_removable_qdq_pair, removable_qdq_outside_weight_ops
 from onnxlint.analysis.facts.quantized.parameters import QuantParameterReader
 from onnxlint.analysis.facts.quantized.quantizers import (
     QDQ_OPS,
@@ -40,11 +40,11 @@ def check_quantized_attention_masks(context: Context) -> Iterator[Diagnostic]:
     @cache
     def drop_pairs_fix() -> Fix:
         """A quantiser that took the mask took every sum and norm too, and dropping only this pair mends little."""
-        pairs = map(DropQdqPair, pairs_feeding_no_weighted_op(context.program, parameters))
+        pairs = map(DropQdqPair, removable_qdq_outside_weight_ops(context.program, parameters))
         return quantizer_rewrite_fix("drop the pairs that feed no weight's op", *pairs, unsafe=CHANGES_RESULTS)
 
     for softmax in context.program.nodes_with_op(*traits.SOFTMAXES, "QLinearSoftmax"):
-        terms = reachable_from(softmax.inputs[:1], _add_mul_where_sources)
+        terms = reachable_from(softmax.inputs[:1], _inputs_that_may_carry_mask)
         if not any(value.node and equivalent_float_op(value.node) in _MASK_APPLYING_OPS for value in terms):
             continue
         mask = next((value for value in terms if holds_additive_mask_numbers(parameters, value)), None)
@@ -74,7 +74,7 @@ def _find_scale_inflated_by_mask(
     Returns the quantiser, a message and a general headline; or None.
     """
     writer = next(
-        filter(None, map(producing_quantizer, reachable_from(softmax.inputs[:1], _passthrough_sources))), None
+        filter(None, map(producing_quantizer, reachable_from(softmax.inputs[:1], _input_of_passthrough_op))), None
     )
     scales = parameters.read_numbers(writer.scale) if writer else None
     if not (writer and scales and (_RUINOUS_STEP if mask else _IMPLAUSIBLE_STEP) <= min(scales) < math.inf):
@@ -93,20 +93,20 @@ def _find_quantizer_clipping_mask(
     parameters = context.quantization_parameters
     applied = (value for value in terms if value.node and equivalent_float_op(value.node) in ("Where", "Mul"))
     if any(
-        mask in reachable_from([value], _add_mul_where_sources) and _is_uniform_for_any_input(context, value)
+        mask in reachable_from([value], _inputs_that_may_carry_mask) and _is_uniform_for_any_input(context, value)
         for value in applied
     ):
         return None  # as where an export made its own mask of ones: no position is ever masked
     for writer in filter(None, map(producing_quantizer, terms)):
         low = (parameters.dequantized_range(writer) or (-math.inf,))[0]
-        if low > _WEAKEST_MASK and mask in reachable_from([writer.quantized_tensor], _add_mul_where_sources):
+        if low > _WEAKEST_MASK and mask in reachable_from([writer.quantized_tensor], _inputs_that_may_carry_mask):
             message = f"the scale of `{writer.float_input_or_integers.name}` clips its mask to {low + 0:.2g}"
             return writer, f"{message}, so masked positions still get attention", "scales clip a mask"
     return None
 
 
 def _is_uniform_for_any_input(context: Context, value: Value) -> bool:
-    """Whether all elements of the value are equal to each other, whatever the model's inputs are."""
+    """Whether all elements of the value are provably equal to each other, whatever the model's inputs are."""
 
     def is_known_uniform(value: Value) -> bool:
         if value.node and (compare := _ORDERINGS.get(value.node.op)) and len(value.node.inputs) == 2:
@@ -125,8 +125,8 @@ def _is_uniform_for_any_input(context: Context, value: Value) -> bool:
     return all(is_known_uniform(each) for each in reachable_from([value], element_sources) if not element_sources(each))
 
 
-def _passthrough_sources(value: Value) -> list[Value]:
-    """Return, in a list, the input that this value is merely a cast, dequantised or reshaped form of; or []."""
+def _input_of_passthrough_op(value: Value) -> list[Value]:
+    """Return `[input]` if the value's op only casts, dequantises or rearranges that input; otherwise []."""
     if value.node and (
         value.producer_op == "DequantizeLinear" or value.producer_op in traits.APPLIES_MASK - traits.SUMS
     ):
@@ -136,7 +136,7 @@ def _passthrough_sources(value: Value) -> list[Value]:
     return type_sources(value)[:1] if value.producer_op in traits.NO_ARITHMETIC or value.is_input else []
 
 
-def _add_mul_where_sources(value: Value) -> list[Value]:
+def _inputs_that_may_carry_mask(value: Value) -> list[Value]:
     """Return the values one step upstream of `value`, in a search for the mask added to attention scores.
 
     It steps through sums, Mul and Where, and through ops that only quantise, cast or rearrange data.
@@ -146,4 +146,4 @@ def _add_mul_where_sources(value: Value) -> list[Value]:
         return node.inputs[:1]
     if node and (equivalent_float_op(node) in _MASK_APPLYING_OPS or equivalent_float_op(node) == "Mul"):
         return [each.quantized_tensor for each in quantizers_of(node) if each.integer_input_use] or type_sources(value)
-    return _passthrough_sources(value)
+    return _input_of_passthrough_op(value)

@@ -4,7 +4,11 @@ import math
 from collections.abc import Iterator, Sequence
 
 from onnxlint.analysis.facts.quantized.pairs import is_removable_qdq_pair
-from onnxlint.analysis.facts.quantized.parameters import QuantParameterReader, unpack_bits, zip_broadcasting
+from onnxlint.analysis.facts.quantized.parameters import (
+    QuantParameterReader,
+    unpack_sub_byte_integers,
+    zip_broadcasting,
+)
 from onnxlint.analysis.facts.quantized.quantizers import (
     QDQ_OPS,
     Quantizer,
@@ -51,9 +55,10 @@ def _has_unusable_scale(parameters: QuantParameterReader, quantizer: Quantizer) 
 def _has_zero_scale_that_loses_data(
     parameters: QuantParameterReader, quantizer: Quantizer, scales: Sequence[float]
 ) -> bool:
-    """Whether a scale of 0 destroys data that matters.
+    """Whether a scale of 0 wipes out numbers that matter.
 
-    It does not in a pruned channel, whose stored numbers are all the same, whatever the quantiser made of 0 / 0.
+    It does not for a pruned channel, whose stored numbers are all equal, or for a few float16 scales that rounded to 0
+    because their weights are tiny.
     """
     tensor = quantizer.float_input_or_integers
     if not parameters.stored(tensor):
@@ -101,7 +106,7 @@ def _unpack_weight_block(quantizer: Quantizer, packed: Sequence[float], index: i
     if min(rows, block) < 1 or size * 8 != block * bits or 8 % bits:
         return ()
     raw = bytes(int(byte) % 256 for byte in packed[index * size : (index + 1) * size])
-    return unpack_bits(raw, bits, signed=False)[: rows - index % -(-rows // block) * block]
+    return unpack_sub_byte_integers(raw, bits, signed=False)[: rows - index % -(-rows // block) * block]
 
 
 def _unusable_scale_diagnostic(parameters: QuantParameterReader, scale: Value, users: list[Quantizer]) -> Diagnostic:
@@ -135,7 +140,10 @@ def _drop_qdq_pairs_fix(parameters: QuantParameterReader, users: list[Quantizer]
 
 
 def _find_upstream_quantizer(parameters: QuantParameterReader, reader: Quantizer) -> Quantizer | None:
-    """The quantiser that wrote the integers which this one reads, if nothing between them changes their scale."""
+    """Return the quantiser that produced the integers which `reader` dequantises; None if there is none.
+
+    It looks back through ops that keep the scale, but only if both quantisers have a single scale.
+    """
     if writer := producing_quantizer(reader.quantized_tensor):
         return writer
     origin, value = upstream_quantized_output(reader.quantized_tensor), reader.quantized_tensor

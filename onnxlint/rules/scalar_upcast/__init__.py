@@ -58,7 +58,7 @@ def _downstream_wide_values(context: Context, start: Value, seen: set[Value]) ->
     region = [start]
     for value in region:
         for later in type_dependents(value):
-            if later not in seen and context.types.actual(later) == context.types.intended(start):
+            if later not in seen and context.types.actual_type(later) == context.types.intended(start):
                 seen.add(later)
                 region.append(later)
     return region

@@ -32,14 +32,14 @@ from onnxlint.ir.constraints import (
 from onnxlint.ir.flow import source_before_identities, uses_skipping_identity_nodes
 from onnxlint.ir.graph import OPERATOR, TypeConstraint, Use, Value, operand
 from onnxlint.ir.memo import MemoizedValueFunction
-from onnxlint.model.dtypes import FLOATS, HALVES, holds
+from onnxlint.model.dtypes import FLOATS, HALVES, holds_all_values_of
 from onnxlint.ops import traits
 from onnxlint.ops.assumptions import LARGEST_OFFSET
 
 _MAX_OPERANDS = 4  # more make a Concat or a Sum, and no meeting with a scalar
 
 
-class _DownstreamEffect(Flag):
+class _UpcastIntentSign(Flag):
     """What later ops do with an upcast value, which hints at whether the upcast is deliberate.
 
     `INTENT` means that an op needs the wider type. `SHRINKS` means that an op can bring a large value back into range.
@@ -69,7 +69,7 @@ def find_scalar_upcasts(typing: TypeCheckResult) -> Iterator[ScalarUpcast]:
         if not source or not wide or types.intended_differs_from_actual(wide):
             continue
         narrow, wide_type = types.intended(source), types.intended(wide)
-        if narrow in FLOATS and wide_type in FLOATS and narrow != wide_type and holds(wide_type, narrow):
+        if narrow in FLOATS and wide_type in FLOATS and narrow != wide_type and holds_all_values_of(wide_type, narrow):
             if narrow not in finders:
                 finders[narrow] = _UpcastFinder(typing, narrow)
             if not producers.is_tool_inserted_cast(node) and (
@@ -88,11 +88,11 @@ class _UpcastFinder:
         self.faulty = {constraint for conflict in typing.conflicts for constraint in conflict.constraints}
         self.evidence = MemoizedValueFunction(
             type_dependents,
-            lambda value: reduce(or_, map(self._effects_of_use_and_later_ops, value.uses), _DownstreamEffect.NONE),
-            _DownstreamEffect.NONE,
+            lambda value: reduce(or_, map(self._intent_signs_in_use_and_later_ops, value.uses), _UpcastIntentSign.NONE),
+            _UpcastIntentSign.NONE,
         )
         self.is_wide_itself = MemoizedValueFunction(type_sources, self._is_wide_regardless_of_upcast, False)
-        self._own_evidence: dict[TypeConstraint, _DownstreamEffect] = {}
+        self._own_evidence: dict[TypeConstraint, _UpcastIntentSign] = {}
 
     def match_scalar_upcast(self, source: Value, wide: Value, wide_type: str) -> ScalarUpcast | None:
         """Return a `ScalarUpcast` if the Cast's result `wide` is only combined with scalars; otherwise None.
@@ -110,7 +110,7 @@ class _UpcastFinder:
         if not traced and any(self._is_upcast_deliberate(*meeting) for meeting in found):
             return None
         if self.narrow in HALVES and any(
-            self.facts.idioms.is_in_pattern_with_safe_type(reader.node) for reader, _ in found
+            self.facts.idiom_finder.is_in_pattern_with_safe_type(reader.node) for reader, _ in found
         ):
             return None
         return ScalarUpcast(wide, wide_type, self.narrow, *found[0], traced)
@@ -123,7 +123,7 @@ class _UpcastFinder:
         constraint, wide = constraint_of_use(use), operand(use)
         if (
             constraint is None
-            or not self._accepts_narrow_type(constraint)
+            or not self._can_op_compute_in_narrow_type(constraint)
             or self._is_op_widened_by_frameworks(constraint, wide)
         ):
             return None
@@ -136,12 +136,12 @@ class _UpcastFinder:
         ]
         return (constraint, scalars[0]) if scalars else None
 
-    def _accepts_narrow_type(self, constraint: TypeConstraint) -> bool:
+    def _can_op_compute_in_narrow_type(self, constraint: TypeConstraint) -> bool:
         is_small_op = constraint.kind == OPERATOR and len(constraint.uses) <= _MAX_OPERANDS
-        return is_small_op and constraint not in self.faulty and constraint.accepts(self.narrow)
+        return is_small_op and constraint not in self.faulty and constraint.accepts_type(self.narrow)
 
     def _is_op_widened_by_frameworks(self, constraint: TypeConstraint, wide: Value) -> bool:
-        """Whether frameworks upcast for this op on purpose: a Pow, or a comparison that is not in float64."""
+        """Whether frameworks upcast for this op on purpose: it is a Pow, or a comparison in a type below float64."""
         is_comparison = constraint.op in traits.COMPARISONS and self.types.intended(wide) != "float64"
         return is_comparison or constraint.op == "Pow"
 
@@ -192,14 +192,14 @@ class _UpcastFinder:
             return self.types.intended(use.node.outputs[0]) == self.narrow
         return is_model_output(use) and operand(use).declared == self.narrow
 
-    def _effects_of_later_ops(self, constraint: TypeConstraint) -> _DownstreamEffect:
-        return reduce(or_, map(self.evidence, constraint.outputs), _DownstreamEffect.NONE)
+    def _intent_signs_in_later_ops(self, constraint: TypeConstraint) -> _UpcastIntentSign:
+        return reduce(or_, map(self.evidence, constraint.outputs), _UpcastIntentSign.NONE)
 
     def _is_upcast_deliberate(self, constraint: TypeConstraint, scalar: Value) -> bool:
-        later = self._effects_of_later_ops(constraint)
-        if _DownstreamEffect.INTENT in later or traits.has_trait(constraint.op, "upcast for"):
+        later = self._intent_signs_in_later_ops(constraint)
+        if _UpcastIntentSign.INTENT in later or traits.has_trait(constraint.op, "upcast for"):
             return True
-        return _DownstreamEffect.SHRINKS in later and self._scalar_increases_magnitude(constraint, scalar)
+        return _UpcastIntentSign.SHRINKS in later and self._scalar_increases_magnitude(constraint, scalar)
 
     def _scalar_increases_magnitude(self, constraint: TypeConstraint, scalar: Value) -> bool:
         """Whether the scalar's range shows that this op increases the tensor's magnitude, as multiplying by 8 does."""
@@ -209,25 +209,25 @@ class _UpcastFinder:
         if op == "Mul":
             return range_.smallest >= 1 and range_.peak > 1
         # A smaller offset cannot carry a value past 65504.
-        return op not in traits.SELECTS and range_.distance_from_zero >= LARGEST_OFFSET
+        return op not in traits.SELECTS and range_.min_distance_from_zero >= LARGEST_OFFSET
 
-    def _effects_of_use_and_later_ops(self, use: Use) -> _DownstreamEffect:
+    def _intent_signs_in_use_and_later_ops(self, use: Use) -> _UpcastIntentSign:
         constraint = constraint_of_use(use)
         # Where the model is refused, nothing is intended.
         if constraint is None or accepts_any_type(use) or constraint in self.faulty:
-            return _DownstreamEffect.NONE
+            return _UpcastIntentSign.NONE
         if constraint not in self._own_evidence:
-            self._own_evidence[constraint] = self._effect_of_one_op(constraint)
-        return self._own_evidence[constraint] | self._effects_of_later_ops(constraint)
+            self._own_evidence[constraint] = self._intent_sign_in_one_op(constraint)
+        return self._own_evidence[constraint] | self._intent_signs_in_later_ops(constraint)
 
-    def _effect_of_one_op(self, constraint: TypeConstraint) -> _DownstreamEffect:
+    def _intent_sign_in_one_op(self, constraint: TypeConstraint) -> _UpcastIntentSign:
         op = constraint.op
-        needs_width = traits.has_trait(op, "upcast for") or not constraint.accepts(self.narrow)
+        needs_width = traits.has_trait(op, "upcast for") or not constraint.accepts_type(self.narrow)
         if needs_width or any(map(self.is_wide_itself, constraint.operands)):
-            return _DownstreamEffect.INTENT
+            return _UpcastIntentSign.INTENT
         scalar = next(filter(self.facts.is_scalar, constraint.operands), None)
         enlarges = scalar is not None and op in ("Mul", "Div") and self._scalar_increases_magnitude(constraint, scalar)
-        return _DownstreamEffect.SHRINKS if op in traits.SHRINKS and not enlarges else _DownstreamEffect.NONE
+        return _UpcastIntentSign.SHRINKS if op in traits.SHRINKS and not enlarges else _UpcastIntentSign.NONE
 
     def _is_wide_regardless_of_upcast(self, value: Value) -> bool:
         """Whether a value would have the wider type even without an upcast.
@@ -241,17 +241,17 @@ class _UpcastFinder:
         if value.stored_type and producers.is_from_pytorch_before_2_2(
             self.model
         ):  # it folds the Casts of narrow weights
-            return not self.constants.fits_type(value, self.narrow, CastEffect.EXACT)
+            return not self.constants.constant_fits_type(value, self.narrow, CastEffect.EXACT)
         return not self._is_narrow_or_cast_from_narrow(value)
 
 
 def _looks_like_torchscript_scalar(value: Value) -> bool:
     if value.node and value.producer_op == "Where":
-        return all(map(_is_one_element_constant, value.node.inputs[1:]))
-    return _is_one_element_constant(value) or (
+        return all(map(_is_constant_node_of_shape_1, value.node.inputs[1:]))
+    return _is_constant_node_of_shape_1(value) or (
         value.node is not None and value.producer_op == "Squeeze" and squeezes_all_unit_axes(value.node)
     )
 
 
-def _is_one_element_constant(value: Value) -> bool:
+def _is_constant_node_of_shape_1(value: Value) -> bool:
     return value.producer_op == "Constant" and value.stored_tensor is not None and value.stored_tensor.dims[:] == [1]

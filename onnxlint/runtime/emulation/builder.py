@@ -47,12 +47,12 @@ class GraphBuilder:
         graph.node[-1].attribute.append(make_type_attribute("to", type_, self.opset))
         return result
 
-    def add_rounding(self, graph: GraphProto, name: str, type_: str) -> str:
+    def add_rounding_to_type(self, graph: GraphProto, name: str, type_: str) -> str:
         """Round a float32 value to `type_`, by a Cast down and a Cast back."""
         return self.add_cast(graph, self.add_cast(graph, name, type_), "float32")
 
     def add_reduction(self, graph: GraphProto, op: str, name: str, axis: int, *, keepdims: int) -> str:
-        """Add a reduction over one axis, in the form that the opset wants."""
+        """Add a reduction over one axis, passing the axis as an attribute or as an input, as the opset requires."""
         if self.opset < FIRST_OPSET_WITH_AXES_INPUT:
             return self.add_node(graph, op, name, axes=[axis], keepdims=keepdims)
         return self.add_node(graph, op, name, self.add_constant(graph, "int64", [axis]), keepdims=keepdims)

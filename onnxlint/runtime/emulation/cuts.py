@@ -75,7 +75,7 @@ def values_read_by(node: Node) -> list[Value]:
 
 
 def with_upstream_values(values: Iterable[Value]) -> list[Value]:
-    """The values, and every value of their scope that they are computed from, nearest first."""
+    """The given values, followed by every value of the same graph that they depend on, nearest first."""
     return reachable_from(values, lambda value: values_read_by(value.node) if value.node else ())
 
 
@@ -98,8 +98,8 @@ def with_function_body_nodes(nodes: Iterable[Node]) -> Iterator[Node]:
             yield from with_function_body_nodes(next(iter(node.bodies.values())).nodes)
 
 
-def is_computed_at_run_time(value: Value) -> bool:
-    """Whether the value is computed at run time, and so is neither a model input nor a stored tensor."""
+def is_neither_model_input_nor_stored(value: Value) -> bool:
+    """Whether the value has a name, and is neither a model input nor a stored tensor."""
     return bool(value.name) and not value.is_model_input and not is_stored_tensor(value)
 
 
@@ -112,11 +112,11 @@ def is_custom_op(node: Node) -> bool:
     return node.signature is None and not node.is_call
 
 
-def weights_read_by(nodes: Iterable[Node]) -> set[Value]:
-    """The stored values that these nodes read."""
+def stored_tensors_read_by(nodes: Iterable[Node]) -> set[Value]:
+    """The initializers and constants that these nodes read, including inside their subgraphs and functions."""
     return {value for node in with_nested_nodes(nodes) for value in node.inputs if is_stored_tensor(value)}
 
 
 def total_weight_bytes(weights: Iterable[Value]) -> int:
     """The total size of these values' stored tensors."""
-    return sum(tensors.byte_size(value.stored_tensor) for value in weights if value.stored_tensor is not None)
+    return sum(tensors.declared_byte_size(value.stored_tensor) for value in weights if value.stored_tensor is not None)

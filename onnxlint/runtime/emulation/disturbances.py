@@ -24,10 +24,10 @@ def weight_noise_perturbations(typing: TypeCheckResult) -> dict[Use, Disturbance
     if not (halves := HALVES.intersection(types.table.values())):
         return {}
     half = "bfloat16" if "bfloat16" in halves else "float16"
-    layers = filter(facts.idioms.is_heavy_op_on_activations, typing.program.nodes())
+    layers = filter(facts.idiom_finder.is_heavy_op_on_activations, typing.program.nodes())
     operands = ((Use(node, slot), value) for node in layers for slot, value in enumerate(node.inputs))
-    floats = ((use, value) for use, value in operands if types.actual(value) in {*HALVES, "float32"})
-    weights = (use for use, value in floats if facts.is_constant(value) and not _is_too_small_to_be_learned(value))
+    floats = ((use, value) for use, value in operands if types.actual_type(value) in {*HALVES, "float32"})
+    weights = (use for use, value in floats if facts.is_constant(value) and not _has_too_few_elements_for_weight(value))
     return dict.fromkeys(weights, partial(_add_rounding_noise, half))
 
 
@@ -49,7 +49,7 @@ def add_rounding_to_multiple(step: float, builder: GraphBuilder, graph: GraphPro
     )
 
 
-def _is_too_small_to_be_learned(value: Value) -> bool:
+def _has_too_few_elements_for_weight(value: Value) -> bool:
     """Whether the constant has so few elements that it was probably written by hand, and so is exact."""
     return value.stored_tensor is not None and tensors.element_count(value.stored_tensor) <= MAX_HAND_WRITTEN_ELEMENTS
 
@@ -58,17 +58,22 @@ def _add_rounding_noise(half: str, builder: GraphBuilder, graph: GraphProto, nam
     """Add nodes that put pseudo-random rounding noise on a value: they scale it, round it and scale it back."""
     scale = builder.add_constant(graph, "float32", [_JITTER_SCALE], [])
     return builder.add_node(
-        graph, "Div", builder.add_rounding(graph, builder.add_node(graph, "Mul", name, scale), half), scale
+        graph, "Div", builder.add_rounding_to_type(graph, builder.add_node(graph, "Mul", name, scale), half), scale
     )
 
 
 def _add_clamp_and_rounding(half: str, builder: GraphBuilder, graph: GraphProto, name: str) -> str:
     low, high = (builder.add_constant(graph, "float32", [sign * LARGEST_HALF_VALUES[half]], []) for sign in (-1, 1))
-    return builder.add_rounding(
+    return builder.add_rounding_to_type(
         graph, builder.add_node(graph, "Min", builder.add_node(graph, "Max", name, low), high), half
     )
 
 
-def replacing_with(type_: str, numbers: Sequence[float], dims: Sequence[int] | None = None) -> Disturbance:
-    """The disturbance that feeds a constant in place of an input. It is a vector unless `dims` is given."""
+def replace_with_constant_perturbation(
+    type_: str, numbers: Sequence[float], dims: Sequence[int] | None = None
+) -> Disturbance:
+    """Make a perturbation that replaces a node input by a constant with these numbers in an emulated run.
+
+    The constant is a vector unless `dims` is given.
+    """
     return lambda builder, graph, _: builder.add_constant(graph, type_, numbers, dims)

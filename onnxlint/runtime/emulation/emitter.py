@@ -26,7 +26,15 @@ from onnxlint.model.dtypes import (
     set_type_proto,
     type_proto_to_string,
 )
-from onnxlint.model.proto import AttributeProto, GraphProto, ModelProto, NodeProto, TensorProto, ValueInfoProto, text
+from onnxlint.model.proto import (
+    AttributeProto,
+    GraphProto,
+    ModelProto,
+    NodeProto,
+    TensorProto,
+    ValueInfoProto,
+    field_as_str,
+)
 from onnxlint.model.walk import attribute_tensors
 from onnxlint.ops import traits
 from onnxlint.precision.assignment import Assignment
@@ -181,7 +189,7 @@ class _EmulationEmitter:
         name, held = self._get_or_emit_value(source, graph), self.type_of(source) or wanted
         if widen_half_type(held) != widen_half_type(wanted):
             name = self._cast(graph, name, widen_half_type(wanted))
-        return self.builder.add_rounding(graph, name, wanted) if wanted in HALVES and held != wanted else name
+        return self.builder.add_rounding_to_type(graph, name, wanted) if wanted in HALVES and held != wanted else name
 
     def _get_or_emit_value(self, value: Value, graph: GraphProto) -> str:
         # Widening a weight anew for each reader is quick, and means that none stays in memory for a later one.
@@ -192,7 +200,10 @@ class _EmulationEmitter:
         return self.names[value]
 
     def _as_large_half_weight(self, value: Value | None) -> LargeHalfWeight | None:
-        """The value as a large weight that stays in 16 bits, or None if it is no such weight."""
+        """If the value is a large 16-bit weight, return its `LargeHalfWeight`; otherwise None.
+
+        The weight's initializer is added to the emulated model at the first call.
+        """
         if value is None or value in self.names or value in self.assignment.restores:
             return None
         is_new_half = value not in self.packed and value.stored_type in HALVES
@@ -215,10 +226,10 @@ class _EmulationEmitter:
             return name
         source = value.scope.proto
         for sparse in source.sparse_initializer if isinstance(source, GraphProto) else ():
-            if text(sparse.values.name) == value.name:
+            if field_as_str(sparse.values.name) == value.name:
                 graph.sparse_initializer.append(sparse)
                 copy = graph.sparse_initializer[-1]
-                self._widen_tensors([copy.values, copy.indices])
+                self._widen_half_tensors_in_place([copy.values, copy.indices])
                 copy.values.name = name
                 return name
         raise RunError(FailureCause.REFUSED, f"`{value.name}` is used before it is defined")
@@ -247,10 +258,11 @@ class _EmulationEmitter:
         else:
             self.names.setdefault(target, self._emit_input_with_wanted_cast(use))
 
-    def _try_add_with_half_weight(self, node: Node) -> bool:
-        """Add a Gather or a product that casts up only a part of its large 16-bit weight at a time.
+    def _try_add_op_on_large_half_weight(self, node: Node) -> bool:
+        """Add a Gather, MatMul or Gemm so that it widens only a part of its large 16-bit weight at a time.
 
-        A node that only passes such a weight on needs no copy. Returns False if the node is none of these.
+        For an Identity, Cast or Transpose of such a weight, it only records that the result is that weight. Returns
+        False if the node is none of these, and has to be added in the usual way.
         """
         if node.op not in packed.OPS or len(node.outputs) != 1 or node.outputs[0] in self.names:
             return False
@@ -272,7 +284,7 @@ class _EmulationEmitter:
         return True
 
     def _add_operator(self, node: Node) -> None:
-        if self._try_add_with_half_weight(node):
+        if self._try_add_op_on_large_half_weight(node):
             return
         graph, inputs = (
             self.graphs[node.scope],
@@ -307,13 +319,15 @@ class _EmulationEmitter:
             attribute = node.scope.resolve_attribute_reference(written)  # a caller may leave one out
             is_dropped = written.name == _ACCURACY_LEVEL or (op and written.name in RUNTIME_ATTRIBUTES)
             if attribute is not None and not is_dropped:
-                proto.attribute.append(self._copy_widened_attribute(node, text(written.name), attribute))
-        self._add_seed(node, proto)
+                proto.attribute.append(
+                    self._copy_attribute_widening_halves(node, field_as_str(written.name), attribute)
+                )
+        self._add_seed_if_random_op(node, proto)
         self.graphs[node.scope].node.append(proto)
         return outputs
 
     def _probe_or_round_accumulator(self, kernel: EmulatedNode) -> str:
-        """Add nodes that measure the sum that the op's kernel accumulates, or round it to 16 bits, if requested.
+        """If requested, add nodes that measure the kernel's internal sum, and nodes that round it to 16 bits.
 
         Returns the name of the value to use as the op's first result.
         """
@@ -351,7 +365,7 @@ class _EmulationEmitter:
             self._add_max_abs_probe(node, value, name)
         if type_ in HALVES and not node.bodies and self.rounding(node):  # a body has rounded its own
             self.roundings += 1
-            return self.builder.add_rounding(graph, name, type_)
+            return self.builder.add_rounding_to_type(graph, name, type_)
         return name
 
     def _add_max_abs_probe(self, node: Node, value: Value | KernelInternalValueKey, name: str) -> None:
@@ -374,15 +388,15 @@ class _EmulationEmitter:
             return self.opsets[""] < _FIRST_OPSET_WITH_FLOAT64_CLIP
         return node.op in traits.RANDOM or node.op in traits.LACKS_FLOAT64
 
-    def _copy_widened_attribute(self, node: Node, name: str, source: AttributeProto) -> AttributeProto:
+    def _copy_attribute_widening_halves(self, node: Node, name: str, source: AttributeProto) -> AttributeProto:
         attribute = AttributeProto(type=source.type)
         if source.HasField("g"):
             if name not in node.bodies:
                 raise RunError(FailureCause.UNKNOWN_OP, f"{node.op}, whose `{name}` is an attribute of a function")
-            self._fill_subgraph(node.bodies[name], attribute.g)
+            self._emit_subgraph(node.bodies[name], attribute.g)
         else:
             attribute.CopyFrom(source)
-            self._widen_tensors(attribute_tensors(attribute))
+            self._widen_half_tensors_in_place(attribute_tensors(attribute))
             if attribute.HasField("tp") and (type_ := type_proto_to_string(attribute.tp)):
                 set_type_proto(attribute.tp, widen_half_type(type_))
             elif name in _TYPE_ATTRIBUTES and attribute.i in NAMES:
@@ -392,11 +406,11 @@ class _EmulationEmitter:
         attribute.name = name.encode(errors="replace").decode()
         return attribute
 
-    def _widen_tensors(self, stored: Iterable[TensorProto]) -> None:
+    def _widen_half_tensors_in_place(self, stored: Iterable[TensorProto]) -> None:
         for tensor in stored:
             tensor.CopyFrom(self.weights.copy_with_halves_widened(tensor))
 
-    def _add_seed(self, node: Node, proto: NodeProto) -> None:
+    def _add_seed_if_random_op(self, node: Node, proto: NodeProto) -> None:
         """Give a random op that has no seed a fixed one: its ordinal number among the model's random ops.
 
         A fix may rename nodes but keeps their order, so the fixed model draws the same numbers.
@@ -420,7 +434,7 @@ class _EmulationEmitter:
         is_computed = condition.node is not None and not is_stored_tensor(condition)
         return is_computed and not HALVES.isdisjoint(self.types.table.values())
 
-    def _fill_subgraph(self, scope: Scope, graph: GraphProto) -> None:
+    def _emit_subgraph(self, scope: Scope, graph: GraphProto) -> None:
         assert isinstance(scope.proto, GraphProto)
         self.graphs[scope], self.probes[scope], graph.name = graph, MaxAbsProbes(self.builder, graph), self._fresh()
         for value, declared in zip(scope.inputs, scope.proto.input, strict=True):

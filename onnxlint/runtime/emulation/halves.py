@@ -14,7 +14,7 @@ LARGEST_HALF_VALUES = {dtype: largest_finite(dtype) for dtype in HALVES}
 
 
 def round_to_half(array: NDArray[Any], dtype: str) -> NDArray[Any]:
-    """Round an array to the 16-bit type `dtype`, with ties to even, and widen it again."""
+    """Round an array to the 16-bit type `dtype`, with ties to even, and return the result as float32."""
     with np.errstate(over="ignore"):
         if dtype == "float16":
             return array.astype(np.float16).astype(np.float32)

@@ -45,13 +45,13 @@ def _add_log_sum_accumulator(kernel: EmulatedNode) -> KernelAccumulator:
     )
 
 
-def _softmax_axis(kernel: EmulatedNode) -> int:
+def _softmax_axis_or_last_if_old_opset(kernel: EmulatedNode) -> int:
     return kernel.node.int_attribute("axis", -1) if kernel.builder.opset >= FIRST_OPSET_WITH_SOFTMAX_AXIS else -1
 
 
 def add_softmax_axis_length(softmax: EmulatedNode) -> str:
-    """Add nodes that give the length of the axis that a Softmax normalises."""
-    return softmax.add_axis_length(softmax.result, _softmax_axis(softmax))
+    """Add nodes that give the length of a Softmax's axis. Before opset 13, the last axis is always used."""
+    return softmax.add_axis_length(softmax.result, _softmax_axis_or_last_if_old_opset(softmax))
 
 
 def _add_softmax_accumulator(kernel: EmulatedNode) -> KernelAccumulator:
@@ -59,7 +59,9 @@ def _add_softmax_accumulator(kernel: EmulatedNode) -> KernelAccumulator:
 
     That works because the kernel subtracts the maximum first, which makes the largest term 1.
     """
-    largest = kernel.builder.add_reduction(kernel.graph, "ReduceMax", kernel.result, _softmax_axis(kernel), keepdims=1)
+    largest = kernel.builder.add_reduction(
+        kernel.graph, "ReduceMax", kernel.result, _softmax_axis_or_last_if_old_opset(kernel), keepdims=1
+    )
     exact = kernel.add_node("Reciprocal", largest)
     return KernelAccumulator(
         exact, lambda total: kernel.add_node("Mul", kernel.result, kernel.add_node("Div", exact, total))
@@ -111,7 +113,7 @@ def computes_indices_in_16_bits(op: str) -> bool:
 def add_kernel_accumulator(kernel: EmulatedNode) -> KernelAccumulator | None:
     """Add nodes that compute the sum that the op's kernel accumulates internally, and return that sum.
 
-    None if the kernel holds no sum other than its result.
+    None for any op that `_INNER_SUMS` does not list, such as one whose only sum is its result.
     """
     make = _INNER_SUMS.get(kernel.node.op)
     return make(kernel) if make else None
@@ -120,6 +122,6 @@ def add_kernel_accumulator(kernel: EmulatedNode) -> KernelAccumulator | None:
 def emulate_16_bit_accumulation(kernel: EmulatedNode) -> str:
     """Add nodes that give the op's first result as computed by a kernel that sums or counts in 16 bits."""
     if inner := add_kernel_accumulator(kernel):
-        return inner.result_from(kernel.builder.add_rounding(kernel.graph, inner.total, kernel.half))
+        return inner.result_from(kernel.builder.add_rounding_to_type(kernel.graph, inner.total, kernel.half))
     emulate = _STEPWISE.get(kernel.node.op) or _PRODUCTS.get(kernel.node.op)
     return emulate(kernel) if emulate else kernel.result

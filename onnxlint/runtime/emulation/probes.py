@@ -47,7 +47,7 @@ class MaxAbsProbes:
         With `skips_infinities`, infinities and NaN are ignored, which takes memory for three more copies of the value.
         """
         add, graph = self.builder.add_node, self.graph
-        infinity, zero, vector = self._shared_constants()
+        infinity, zero, vector = self._shared_probe_constants()
         if skips_infinities and self.builder.opset >= _FIRST_OPSET_WITH_WHERE:
             name = add(graph, "Where", add(graph, "Less", add(graph, "Abs", name), infinity), name, zero)
         high, low = (add(graph, op, name, keepdims=0) for op in ("ReduceMax", "ReduceMin"))
@@ -56,7 +56,7 @@ class MaxAbsProbes:
         )
 
     def add_concat_of_maxima(self) -> MaxAbsVector | None:
-        """Add a Concat of all the largest magnitudes recorded so far, and return it; None if there are none."""
+        """Add a Concat that joins all probes' largest magnitudes into one vector; None if there are no probes."""
         if not self._parts:
             return None
         name = self.builder.add_node(self.graph, "Concat", *(part.name for part in self._parts), axis=0)
@@ -95,7 +95,7 @@ class MaxAbsProbes:
         )
         return builder.add_reduction(graph, "ReduceMax", rows, 0, keepdims=0)
 
-    def _shared_constants(self) -> list[str]:
+    def _shared_probe_constants(self) -> list[str]:
         if not self._constants:
             self._constants = [
                 self.builder.add_constant(self.graph, "float32", [number], []) for number in (math.inf, 0)

@@ -46,7 +46,7 @@ class _UnroundedFloats(NamedTuple):
     scale: str
 
 
-def can_skip_quantization(node: Node) -> bool:
+def is_skippable_quantizer(node: Node) -> bool:
     """Whether this node quantises a tensor, and can be emulated with that rounding skipped."""
     if node.op in traits.QUANTIZERS or node.op == "DynamicQuantizeMatMul":
         return bool(node.inputs and node.outputs)
@@ -54,7 +54,7 @@ def can_skip_quantization(node: Node) -> bool:
 
 
 def always_needs_quantized_input(node: Node) -> bool:
-    """Whether the node has no float equivalent, and so reads quantised data even if quantisation is skipped."""
+    """Whether this quantised op has no float equivalent, so that skipping quantisation cannot feed it floats."""
     return quantized_input_layout(node) is not None and node.op != "MatMulNBits" and not _has_equivalent_float_op(node)
 
 
@@ -94,7 +94,7 @@ class QuantizedOpEmitter:
         """
         self.facts, self.builder, self.left_out = facts, builder, left_out
         self.keeps_ranges, self.saturates, self.is_fused = keeps_ranges, saturates, is_fused
-        self.type_of, self.weights = facts.types.actual, QuantizedWeightReader(facts.quant_parameter_reader)
+        self.type_of, self.weights = facts.types.actual_type, QuantizedWeightReader(facts.quant_parameter_reader)
         self._floats: dict[str, _UnroundedFloats] = {}  # by the name of the integers
         self._dequantized: dict[str, list[str]] = {}  # the inputs of the DequantizeLinear that gives each name
         self._graph = GraphProto()
@@ -153,9 +153,7 @@ class QuantizedOpEmitter:
             return self._add_op("Identity", floats.name)
         is_weight = any(use.slot == 1 and quantized_weight_ops_of_node(use.node) for use in node.outputs[0].uses)
         (result,) = copy(
-            self._add_shift_of_inputs_to_uint8(quantizers_of(node)[0], inputs)
-            if self.is_fused and is_weight
-            else inputs
+            self._shift_int8_inputs_to_uint8(quantizers_of(node)[0], inputs) if self.is_fused and is_weight else inputs
         )
         self._dequantized[result] = inputs
         return result
@@ -169,7 +167,7 @@ class QuantizedOpEmitter:
             outputs, (data, weights) = copy(inputs), map(self._dequantized.get, inputs[:2])
             if risks and data and weights and product.data:
                 excess = risks.add_saturation_error(
-                    self.builder, self._graph, *self._add_uint8_data_as_float32(product.data, data)
+                    self.builder, self._graph, *self._add_uint8_shift_and_float_cast(product.data, data)
                 )
                 outputs = [
                     self._add_op("Add", outputs[0], self._multiply_by_scales(product, excess, data[1], weights[1]))
@@ -184,10 +182,10 @@ class QuantizedOpEmitter:
         for product in found:
             is_signed = product.data is not None and self.type_of(product.data.quantized_tensor) == "int8"
             if (op := quantized_input_layout(product.node)) and op.saturates and not is_signed:
-                inputs = self._add_shift_of_inputs_to_uint8(product.weights, inputs)
+                inputs = self._shift_int8_inputs_to_uint8(product.weights, inputs)
         return inputs
 
-    def _add_shift_of_inputs_to_uint8(self, quantizer: Quantizer, inputs: list[str]) -> list[str]:
+    def _shift_int8_inputs_to_uint8(self, quantizer: Quantizer, inputs: list[str]) -> list[str]:
         """Add nodes that shift an int8 tensor and its zero point to uint8, and return the updated input names.
 
         `inputs` is returned unchanged if the tensor is not int8.
@@ -206,14 +204,14 @@ class QuantizedOpEmitter:
             inputs[slot] = self._add_cast(shifted, "uint8")
         return inputs
 
-    def _add_uint8_data_as_float32(self, data: Quantizer, inputs: list[str]) -> tuple[str, str]:
-        """Add nodes that shift quantised data and its zero point to uint8, as kernels do, and cast them to float32.
+    def _add_uint8_shift_and_float_cast(self, data: Quantizer, inputs: list[str]) -> tuple[str, str]:
+        """Add nodes that shift int8 data and its zero point to uint8, as kernels do, and cast both to float32.
 
-        Returns the names of the two results.
+        Data that is uint8 already is only cast. Returns the names of the data and of the zero point.
         """
-        inputs = self._add_shift_of_inputs_to_uint8(data, inputs)
-        zero_point = _input_at(inputs, data.slots.zero_point)
-        return self._add_cast(_input_at(inputs, data.slots.integers)), self._add_cast(
+        inputs = self._shift_int8_inputs_to_uint8(data, inputs)
+        zero_point = _input_name_or_empty(inputs, data.slots.zero_point)
+        return self._add_cast(_input_name_or_empty(inputs, data.slots.integers)), self._add_cast(
             zero_point
         ) if zero_point else self._add_scalar(0)
 
@@ -237,14 +235,14 @@ class QuantizedOpEmitter:
             scale, steps = names[1], self._subtract_zero_point(*names)
             unsigned = self._add_cast(names[0]), self._add_cast(names[2])
         else:
-            integers, scale, zero_point = (_input_at(inputs, slot) for slot in data.slots)
+            integers, scale, zero_point = (_input_name_or_empty(inputs, slot) for slot in data.slots)
             steps, unsigned = (
                 self._subtract_zero_point(integers, scale, zero_point),
-                self._add_uint8_data_as_float32(data, inputs),
+                self._add_uint8_shift_and_float_cast(data, inputs),
             )
-        integers, weight_scale, zero_point = (_input_at(inputs, slot) for slot in weights.slots)
+        integers, weight_scale, zero_point = (_input_name_or_empty(inputs, slot) for slot in weights.slots)
         if zero_point and weights.axis == 0:
-            zero_point = self._append_unit_axes(zero_point, self._weight_rank(product) - 1)
+            zero_point = self._reshape_to_vector_with_unit_axes(zero_point, self._weight_rank(product) - 1)
         (sums,) = copy(
             [steps, self._subtract_zero_point(integers, weight_scale, zero_point, is_weight=True)],
             equivalent_float_op(node),
@@ -265,7 +263,9 @@ class QuantizedOpEmitter:
         floats = self._multiply_by_scales(product, sums, scale, weight_scale)
         if product.result:
             return self._add_output_quantizer(node, floats, inputs)
-        float_bias = _input_at(inputs, weights.slots.zero_point + 1) if equivalent_float_op(node) == "MatMul" else ""
+        float_bias = (
+            _input_name_or_empty(inputs, weights.slots.zero_point + 1) if equivalent_float_op(node) == "MatMul" else ""
+        )
         return self._add_op("Add", floats, float_bias) if float_bias else floats
 
     def _subtract_zero_point(self, integers: str, scale: str, zero_point: str, *, is_weight: bool = False) -> str:
@@ -282,7 +282,7 @@ class QuantizedOpEmitter:
         )
 
     def _add_dequantized_operand(self, quantizer: Quantizer, inputs: list[str]) -> str:
-        integers, scale, zero_point = (_input_at(inputs, slot) for slot in quantizer.slots)
+        integers, scale, zero_point = (_input_name_or_empty(inputs, slot) for slot in quantizer.slots)
         floats = self._floats.get(integers)
         return (
             floats.name
@@ -291,7 +291,7 @@ class QuantizedOpEmitter:
         )
 
     def _add_output_quantizer(self, node: Node, floats: str, inputs: list[str]) -> str:
-        _, scale, zero_point = (_input_at(inputs, slot) for slot in quantizers_of(node)[-1].slots)
+        _, scale, zero_point = (_input_name_or_empty(inputs, slot) for slot in quantizers_of(node)[-1].slots)
         zero_point = zero_point or self._add_scalar(0, self.type_of(node.outputs[0]) or "uint8")
         integers = self._add_op("QuantizeLinear", floats, scale, zero_point)
         if node in self.left_out:
@@ -306,12 +306,12 @@ class QuantizedOpEmitter:
     def _reshape_to_output_channels(self, product: QuantizedWeightOp, name: str) -> str:
         """Reshape a per-channel vector to broadcast against a Conv's result. For a MatMul, return it as it is."""
         return (
-            self._append_unit_axes(name, self._weight_rank(product) - 2)
+            self._reshape_to_vector_with_unit_axes(name, self._weight_rank(product) - 2)
             if equivalent_float_op(product.node) == "Conv"
             else name
         )
 
-    def _append_unit_axes(self, name: str, later_axes: int) -> str:
+    def _reshape_to_vector_with_unit_axes(self, name: str, later_axes: int) -> str:
         return self._add_op("Reshape", name, self.builder.add_constant(self._graph, "int64", [-1, *[1] * later_axes]))
 
     def _weight_rank(self, product: QuantizedWeightOp) -> int:
@@ -336,5 +336,5 @@ class QuantizedOpEmitter:
         return self.builder.add_constant(self._graph, type_, [number], ())
 
 
-def _input_at(inputs: list[str], slot: int | None) -> str:
+def _input_name_or_empty(inputs: list[str], slot: int | None) -> str:
     return inputs[slot] if slot is not None and slot < len(inputs) else ""

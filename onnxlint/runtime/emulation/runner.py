@@ -164,7 +164,7 @@ class EmulationSession(WorkerSession):
                 self.open("providers.open_on", data, provider, self._overrides.is_optimized, seconds=seconds)
             else:
                 is_probed = self._emulation.peaks is not None
-                settings = is_probed, self._overrides.is_optimized, self._weights.are_worth_prepacking
+                settings = is_probed, self._overrides.is_optimized, self._weights.should_prepack_weights
                 self.open("sessions.open_emulation", data, *settings, seconds=seconds)
         except RunError as error:
             nodes = self._emulation.nodes

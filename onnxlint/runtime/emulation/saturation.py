@@ -10,7 +10,7 @@ import numpy as np
 
 from onnxlint.analysis.facts.quantized.products import QuantizedWeightOp
 from onnxlint.analysis.facts.quantized.quantizers import equivalent_float_op
-from onnxlint.analysis.facts.quantized.saturation import flag_saturating_weight_pairs, weights_in_summation_order
+from onnxlint.analysis.facts.quantized.saturation import flag_saturating_weight_pairs, weights_as_u8s8_kernel_sums_them
 from onnxlint.analysis.facts.quantized.weights import Array, QuantizedWeightReader
 from onnxlint.ir.graph import Node
 from onnxlint.model.dtypes import INT_RANGES
@@ -100,7 +100,7 @@ def find_saturating_pairs(product: QuantizedWeightOp, weights: QuantizedWeightRe
         return None
     shape = tuple(size or 0 for size in weights.parameters.shape(product.weights.quantized_tensor) or ())
     is_plain = op == "Conv" or (op in ("MatMul", "Gemm") and len(shape) == 2)
-    if not is_plain or (matrices := weights_in_summation_order(product, weights)) is None:
+    if not is_plain or (matrices := weights_as_u8s8_kernel_sums_them(product, weights)) is None:
         return None
     matrices = matrices.reshape(-1, *matrices.shape[-2:])
     by_column = flag_saturating_weight_pairs(matrices).swapaxes(1, 2)

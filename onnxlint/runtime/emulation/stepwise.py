@@ -18,7 +18,7 @@ def emulate_16_bit_cumsum(kernel: EmulatedNode) -> str:
     builder, data, axis = kernel.builder, kernel.inputs[0], int(number)
     step = GraphProto(name=builder.new_value_name())
     before, term = builder.new_value_name(), builder.new_value_name()
-    after = builder.add_rounding(step, builder.add_node(step, "Add", before, term), kernel.half)
+    after = builder.add_rounding_to_type(step, builder.add_node(step, "Add", before, term), kernel.half)
     given = builder.add_node(step, "Identity", before if kernel.node.int_attribute("exclusive") else after)
     for ports, names in ((step.input, (before, term)), (step.output, (after, given))):
         for name in names:
@@ -58,7 +58,7 @@ def emulate_16_bit_conv_transpose(kernel: EmulatedNode) -> str:
         positions = kernel.add_node("Range", kernel.add_scalar(0), size, kernel.add_scalar(1))
         units = kernel.add_node("Floor", kernel.add_node("Div", positions, unit))
         slip = kernel.add_node(
-            "Mul", kernel.add_node("Sub", builder.add_rounding(graph, units, kernel.half), units), unit
+            "Mul", kernel.add_node("Sub", builder.add_rounding_to_type(graph, units, kernel.half), units), unit
         )
         taken = kernel.add_node(
             "Min", kernel.add_node("Add", positions, slip), kernel.add_node("Sub", size, kernel.add_scalar(1))
@@ -84,14 +84,17 @@ def estimate_16_bit_matmul_or_conv(kernel: EmulatedNode) -> str:
     finite = kernel.add_node(
         "Max", kernel.add_node("Min", kernel.result, kernel.add_scalar(limit)), kernel.add_scalar(-limit)
     )
-    error = kernel.add_node("Sub", kernel.builder.add_rounding(kernel.graph, finite, kernel.half), finite)
+    error = kernel.add_node("Sub", kernel.builder.add_rounding_to_type(kernel.graph, finite, kernel.half), finite)
     return kernel.add_node(
         "Add", kernel.result, kernel.add_node("Mul", error, kernel.add_node("Max", half_estimate, kernel.add_scalar(1)))
     )
 
 
 def _add_dot_product_length(product: EmulatedNode) -> str:
-    """Add nodes that give the number of additions behind each result element of a MatMul, Gemm or Conv."""
+    """Add nodes that give the number of additions behind each result element of a MatMul, Gemm or Conv.
+
+    With `transB` it is a quarter of the number of terms, as the kernel then adds four at a time.
+    """
     node, (data, weights) = product.node, product.inputs[:2]
     if node.op == "Conv":
         size = product.builder.add_cast(product.graph, product.add_node("Size", weights), "float32")

@@ -18,8 +18,11 @@ _FilePosition = tuple[str, int]  # a file's real path, and an offset in it
 
 
 def is_tensor_data_available(model: Model, tensor: TensorProto) -> bool:
-    """Whether a tensor's data can be read. External data cannot if its file is missing, or the model is in memory."""
-    return tensor.data_location != TensorProto.EXTERNAL or tensors.external_chunks(model, tensor) is not None
+    """Whether a tensor's data can be read.
+
+    False only for external data whose file is missing, or whose model has no path on disk.
+    """
+    return tensor.data_location != TensorProto.EXTERNAL or tensors.external_data_chunks(model, tensor) is not None
 
 
 def read_unloaded_tensor_bytes(model: Model, tensor: TensorProto) -> Iterator[bytes] | None:
@@ -28,12 +31,12 @@ def read_unloaded_tensor_bytes(model: Model, tensor: TensorProto) -> Iterator[by
     None if the tensor has no such data, or it cannot be read as raw bytes.
     """
     if tensor.data_location == TensorProto.EXTERNAL:
-        return tensors.external_chunks(model, tensor)
+        return tensors.external_data_chunks(model, tensor)
     if (payload := model.payloads.find_for_tensor(tensor)) is None:
         return None
     if payload.field not in VARINT_FIELDS:
         return tensors.payload_chunks(model, payload)
-    return tensors.raw_chunks(model, tensor) if NAMES.get(tensor.data_type) in NUMBERS else None
+    return tensors.raw_data_chunks(model, tensor) if NAMES.get(tensor.data_type) in NUMBERS else None
 
 
 class WeightCopier:
@@ -55,8 +58,12 @@ class WeightCopier:
         return self._root if self.disk_bytes else None
 
     @property
-    def are_worth_prepacking(self) -> bool:
-        """Whether a copy of them is small and pays: MatMulNBits otherwise dequantises its weights on every run."""
+    def should_prepack_weights(self) -> bool:
+        """Whether to let ONNX Runtime prepack the weights on disk, that is, copy them into its kernels' layout.
+
+        True if they are small enough to copy and the model has a MatMulNBits, which otherwise dequantises its weights
+        on every run.
+        """
         nodes = self.model.proto.graph.node
         return 0 < self.disk_bytes <= _MOST_PREPACKED_BYTES and any(node.op_type == "MatMulNBits" for node in nodes)
 
@@ -76,8 +83,8 @@ class WeightCopier:
         )
 
     def copy_in_stored_type(self, tensor: TensorProto) -> TensorProto:
-        """A nameless copy of a tensor in its own type. A large one may refer to a file."""
-        size = tensors.byte_size(tensor)
+        """Copy a tensor without its name, keeping its type. The copy of a large tensor may refer to a data file."""
+        size = tensors.declared_byte_size(tensor)
         if tensors.element_count(tensor) <= tensors.SMALL:  # shape inference reads these, and only inline
             return self._copy_inline(tensor)
         # A large model needs files anyway, so nothing is copied that one holds.
@@ -87,7 +94,7 @@ class WeightCopier:
             self._inline_bytes += size
             return self._copy_inline(tensor)
         self._check_readable(tensor)
-        path, offset = place or self._position_on_disk(tensor) or self._write_to_temporary(tensor, chunks)
+        path, offset = place or self._position_on_disk(tensor) or self._write_tensor_to_temp_file(tensor, chunks)
         copy = TensorProto(data_type=tensor.data_type, dims=tensor.dims, data_location=TensorProto.EXTERNAL)
         location = os.path.relpath(path, self._root).replace(os.sep, "/")
         for key, value in (("location", location), ("offset", offset), ("length", size)):
@@ -117,7 +124,10 @@ class WeightCopier:
         return copy
 
     def _position_on_disk(self, tensor: TensorProto) -> _FilePosition | None:
-        """The path and offset where a file already holds the tensor's raw bytes, if ONNX Runtime can use the path."""
+        """The path and offset of the tensor's raw bytes in an existing file.
+
+        None if no file holds them, or if ONNX Runtime could not use that file's path.
+        """
         model, payload = self.model, self.model.payloads.find_for_tensor(tensor)
         if (reference := external.data_location_of(tensor)) and (file := model.find_data_file(reference.location)):
             path, offset = file.path, reference.offset or 0
@@ -136,7 +146,7 @@ class WeightCopier:
         is_raw = payload.field not in VARINT_FIELDS
         return payload.content if is_the_file and is_raw and isinstance(payload.content, ByteSpan) else None
 
-    def _write_to_temporary(self, tensor: TensorProto, chunks: Iterator[bytes]) -> _FilePosition:
+    def _write_tensor_to_temp_file(self, tensor: TensorProto, chunks: Iterator[bytes]) -> _FilePosition:
         marker = tensor.raw_data
         if marker and marker in self._spilled:
             return self._spilled[marker]

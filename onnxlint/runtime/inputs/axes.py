@@ -85,7 +85,8 @@ class InputShapePlanner:
     def candidate_sizes(self, *preferred: int) -> Iterator[AxisSizes]:
         """Yield sizes for the dynamic dimensions, to be tried in turn until the model runs.
 
-        The `preferred` sequence lengths come first, and then the sizes most likely to work. No shapes are repeated.
+        The `preferred` sequence lengths come first, and then the sizes most likely to work. Sizes that give the same
+        input shapes as earlier ones are skipped.
         """
         has_cache = any(AxisKind.PAST in layout for layout in self.axis_sizes_or_kinds(_RANKS[0]))
         past = _PAST if has_cache else 0
@@ -118,7 +119,7 @@ def _classify_input_axes(ports: list[InputSpec], all_dims: list[Dims], roles: li
         guesses = _guess_axis_kinds(dims)
         if (cache := caches[index]) is not None:
             guesses = {at: AxisKind.BATCH if at == 0 else AxisKind.OTHER for at in guesses} | {cache: AxisKind.PAST}
-        elif _is_recurrent_state(ports[index].value, dims):
+        elif _looks_like_lstm_state(ports[index].value, dims):
             guesses = dict.fromkeys(guesses, AxisKind.BATCH)
         elif masks[index] and has_cache:
             guesses |= {len(dims) - 1: AxisKind.TOTAL}
@@ -144,8 +145,11 @@ def _axes_that_may_be_empty(ports: list[InputSpec]) -> set[tuple[int, int]]:
     return {(index, at) for index, at in axes if (ports[index].dims or ())[at] not in needed}
 
 
-def _is_recurrent_state(value: Value, dims: Dims) -> bool:
-    """Whether the input is laid out as an LSTM's state is: layers, batch, features."""
+def _looks_like_lstm_state(value: Value, dims: Dims) -> bool:
+    """Whether the input looks like an LSTM's state, by its name and its [layers, batch, features] shape.
+
+    The name must end in `state`, `h` or `c`, and only the batch axis may be dynamic.
+    """
     has_one_open_axis = [isinstance(dim, str) for dim in dims] == [False, True, False]
     return has_one_open_axis and re.search(r"(?i)(^|_)(state|[hc]\d?)$", value.name) is not None
 

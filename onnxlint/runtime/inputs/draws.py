@@ -89,8 +89,8 @@ class InputGenerator:
         """Whether any input is plain float data, not a mask or a setting, and so can be tried with large values."""
         return any(map(_is_float_data, self.ports, self.roles))
 
-    def can_take_large_id(self, offset: int) -> bool:
-        """Whether any input may be an id or a timestamp as large as `offset`."""
+    def has_input_for_large_id(self, offset: int) -> bool:
+        """Whether any model input may be an id or a timestamp, and can hold numbers as large as `offset`."""
         return any(_can_hold_large_id(port, role, offset) for port, role in zip(self.ports, self.roles, strict=True))
 
     def total_element_count(self, sizes: AxisSizes) -> int:
@@ -203,12 +203,12 @@ class _ArrayGenerator(NamedTuple):
                 return self.random.uniform(*_USUAL_SETTING, shape)
             case InputMeaning.FIXED:
                 return np.full(shape, number)
-        return self._generate_plain_data()
+        return self._generate_generic_random_numbers()
 
     def _generate_token_ids(self, vocabulary: int) -> NDArray[Any]:
         """Generate token ids like those of real text: mostly low ids, with some special tokens among them.
 
-        Both kinds tend to cause a model's largest activations.
+        Low ids and special tokens tend to cause a model's largest activations.
         """
         ids = np.asarray(np.floor((vocabulary + 1) ** self.random.uniform(0, 1, self.shape)) - 1)
         if vocabulary >= _SMALLEST_VOCABULARY and self.shape:
@@ -236,7 +236,7 @@ class _ArrayGenerator(NamedTuple):
         kept = self.random.integers(self.shape[-1] // 2, self.shape[-1], (*self.shape[:-1], 1))
         return np.asarray(self._last_axis_indices() < kept, int)
 
-    def _generate_plain_data(self) -> Any:
+    def _generate_generic_random_numbers(self) -> Any:
         dtype, offset = innermost_type(self.port.type), self._base_value_for_large_ids() or self.role.number or 0
         if dtype in ("uint8", "int8"):  # pixels, or quantised numbers
             return self.random.integers(*INT_RANGES[dtype], self.shape, endpoint=True)
@@ -245,13 +245,13 @@ class _ArrayGenerator(NamedTuple):
         if offset:
             return offset + self.random.uniform(0, _SPREAD, self.shape)
         if math.prod(self.shape) == 1:  # a scale, a rate or a threshold
-            return self._magnitude_factor() * self.random.uniform(*_USUAL_SETTING, self.shape)
+            return self._scale_factor_for_large_inputs() * self.random.uniform(*_USUAL_SETTING, self.shape)
         if self.recipe.is_fraction:
-            return self._magnitude_factor() * self.random.uniform(_MARGIN, 1 - _MARGIN, self.shape)
+            return self._scale_factor_for_large_inputs() * self.random.uniform(_MARGIN, 1 - _MARGIN, self.shape)
         noise = self.random.standard_normal(self.shape, np.float64 if dtype == "float64" else np.float32)
-        return self._magnitude_factor() * (noise + 1 if self.recipe.is_shifted else noise)
+        return self._scale_factor_for_large_inputs() * (noise + 1 if self.recipe.is_shifted else noise)
 
-    def _magnitude_factor(self) -> int:
+    def _scale_factor_for_large_inputs(self) -> int:
         return LARGE_SCALE if self.recipe.kind is GeneratedInputKind.LARGE else 1
 
     def _redraw_out_of_bounds(self, numbers: NDArray[Any]) -> NDArray[Any]:
@@ -261,7 +261,7 @@ class _ArrayGenerator(NamedTuple):
         """
         low, high = _allowed_value_range(self.port)
         if (outside := (numbers < low) | (numbers > high)).any():
-            width = 2 * _DEVIATIONS * self._magnitude_factor()
+            width = 2 * _DEVIATIONS * self._scale_factor_for_large_inputs()
             start = max(low, min(-width / 2, high - width))
             numbers = np.where(outside, self.random.uniform(start, min(high, start + width), self.shape), numbers)
         if numbers.dtype.kind == "f" and (self.port.bounds.integral or innermost_type(self.port.type) in INT_RANGES):

@@ -66,7 +66,10 @@ _COMPUTE_INDICES = traits.SUMS | {"Mul", "Div", "Neg", "CumSum"}
 def guess_input_role(facts: ProgramFacts, port: InputSpec) -> InputRole:
     """Guess what an input means, from the ops that read it and from its name."""
     role = _role_from_uses_and_name(facts, port)
-    if role.meaning is InputMeaning.MASK and facts.idioms.mask_analysis.number_that_marks_padding(port.value) == 1:
+    if (
+        role.meaning is InputMeaning.MASK
+        and facts.idiom_finder.mask_analysis.number_that_marks_padding(port.value) == 1
+    ):
         return InputRole(InputMeaning.MASK, 1)
     return role
 
@@ -81,7 +84,7 @@ def _role_from_uses_and_name(facts: ProgramFacts, port: InputSpec) -> InputRole:
     if not is_single and any(word.endswith(("mask", "masks")) for word in words):
         return _MASK
     is_float = port.type in ALL_FLOATS
-    uses = list(_downstream_uses(port.value, computes=not is_float))
+    uses = list(_uses_through_pass_through_ops(port.value, computes=not is_float))
     roles = [role for use, is_direct in uses if (role := _role_implied_by_use(use, is_direct, is_float=is_float))]
     limit = min((role.number or 1 for role in roles if role.meaning is InputMeaning.INDEX), default=None)
     if not is_float and words & {"position", "positions", "pos"}:
@@ -97,7 +100,7 @@ def _role_from_uses_and_name(facts: ProgramFacts, port: InputSpec) -> InputRole:
         )
     if not is_float and is_single and any(map(_is_in_loop_condition, direct)):
         return _COUNT
-    if not is_float and not is_single and facts.idioms.mask_analysis.is_used_as_binary_mask(port.value):
+    if not is_float and not is_single and facts.idiom_finder.mask_analysis.is_used_as_binary_mask(port.value):
         return _MASK
     if not is_float and words & {"length", "lengths", "len", "lens"}:
         return _LENGTH
@@ -110,7 +113,7 @@ def _role_from_uses_and_name(facts: ProgramFacts, port: InputSpec) -> InputRole:
 
 
 def _holds_speed_or_duration_factors(facts: ProgramFacts, port: InputSpec) -> bool:
-    """Whether the input is a few floats that scale an output's length, such as a speech model's speed.
+    """Whether the input is 2 to 4 floats that scale an output's length, such as a speech model's speed.
 
     Such numbers have to be positive.
     """
@@ -143,10 +146,11 @@ def values_across_call_or_subgraph(use: Use) -> list[Value]:
     return []
 
 
-def _downstream_uses(start: Value, *, computes: bool) -> Iterator[tuple[Use, bool]]:
-    """Yield the node inputs that a value's numbers flow to, nearest first, and whether they arrive unchanged.
+def _uses_through_pass_through_ops(start: Value, *, computes: bool) -> Iterator[tuple[Use, bool]]:
+    """Yield (node input, is_direct) for each place that a value's numbers flow to, nearest first.
 
-    It follows ops that only move or cast numbers, and with `computes` also simple arithmetic.
+    It follows ops that only move, pick or cast numbers, and with `computes` also simple arithmetic. `is_direct` is
+    False once the path has passed through such arithmetic.
     """
     pending, seen = [(start, True)], {start}
     for value, is_direct in pending:
@@ -194,7 +198,7 @@ def _integers_tested_for_equality(facts: ProgramFacts, uses: list[Use]) -> Itera
 
 
 def _large_subtracted_constants(facts: ProgramFacts, uses: list[Use]) -> Iterator[int]:
-    """The large constants that these nodes subtract from a model input, such as a timestamp's epoch.
+    """The large constants that are subtracted from a model input at these uses, such as a timestamp's epoch.
 
     Real values of that input lie close to such a constant.
     """

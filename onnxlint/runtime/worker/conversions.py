@@ -7,7 +7,7 @@ from onnxlint.runtime.failures import FailureCause, RunFailure
 
 
 def upgrade(model: bytes, opset: int) -> bytes | RunFailure:
-    """Convert a serialised model to a newer opset."""
+    """Convert a serialised model to a newer opset. Returns the new bytes, or a `RunFailure` if that fails."""
     try:
         converted = onnx.version_converter.convert_version(onnx.load_from_string(model), opset)
     except Exception as error:  # its error types share no base

@@ -43,7 +43,10 @@ def _minimal_model_bytes() -> bytes:
 def open_on(
     key: int, model: bytes, folder: str | None, libraries: Sequence[str], name: str, optimize: bool = True
 ) -> RunFailure | None:
-    """Open a session on the provider `name`, which takes all the nodes that it can, and store it under `key`."""
+    """Open a session on the execution provider `name` and store it under `key`. Returns any failure, or None.
+
+    Nodes that the provider cannot run are left to the CPU.
+    """
     options = sessions.make_session_options(folder, libraries, optimize=optimize)
     options.add_session_config_entry("session.record_ep_graph_assignment_info", "1")
     options.add_session_config_entry("session.disable_prepacking", "0")  # a provider may copy its weights there

@@ -85,7 +85,7 @@ class _WorkerProcess:
         try:
             yield
         except (OSError, EOFError, pickle.UnpicklingError) as error:
-            raise self._diagnose_worker_exit(process, limit) from error
+            raise self._stop_worker_and_make_exit_error(process, limit) from error
 
     @contextmanager
     def _use_temporary_worker(self) -> Iterator[None]:
@@ -130,7 +130,7 @@ class _WorkerProcess:
         self._stderr.seek(max(self._stderr.seek(0, os.SEEK_END) - _TAIL_BYTES, 0))
         return " ".join(self._stderr.read().decode(errors="replace").split())
 
-    def _diagnose_worker_exit(self, process: "subprocess.Popen[bytes]", limit: float) -> WorkerStoppedError:
+    def _stop_worker_and_make_exit_error(self, process: "subprocess.Popen[bytes]", limit: float) -> WorkerStoppedError:
         with suppress(subprocess.TimeoutExpired):
             process.wait(_EXIT_SECONDS)
         words = self._stderr_tail()

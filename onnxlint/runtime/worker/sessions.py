@@ -63,7 +63,10 @@ def open_as_shipped(
 def open_and_store_session(
     key: int, model: bytes, options: Any, providers: Sequence[str] | None = (CPU,)
 ) -> RunFailure | None:
-    """Load a model, and keep its session under `key`. With no `providers`, those in the options count."""
+    """Load a model, and keep its session under `key`. Returns why that fails, or None.
+
+    If `providers` is None, the execution providers that were added to `options` are used.
+    """
     try:
         _open[key] = onnxruntime.InferenceSession(model, options, providers=providers, enable_fallback=False)
     except Exception as error:
@@ -112,7 +115,11 @@ def shorten_error_message(error: Exception) -> str:
 def make_session_options(
     folder: str | None, libraries: Sequence[str], *, optimize: bool, prepacks: bool = False
 ) -> Any:
-    """Weights that lie in a `folder` are only copied into the layout of their kernels if it `prepacks`."""
+    """Build ONNX Runtime options for a quiet, single-threaded session, with these custom-op libraries.
+
+    `folder` holds the model's external weights, if any. Only with `prepacks` are those copied into their kernels'
+    layout.
+    """
     options = onnxruntime.SessionOptions()
     if not optimize:
         options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL

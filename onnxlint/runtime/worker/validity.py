@@ -4,7 +4,7 @@ import onnx
 
 
 def check(model: bytes) -> tuple[str | None, str | None]:
-    """Run `onnx.checker`. Returns the error message of the plain check and that of the full one, or None for each."""
+    """Run `onnx.checker`, and return its error messages without and with `full_check`; None where it passes."""
     full = _checker_error_message(model, full_check=True)
     return full and _checker_error_message(model, full_check=False), full
 

@@ -3,16 +3,16 @@ import pytest
 
 from onnxlint.evaluate.judge.slices import (
     can_compare_by_slice,
-    min_magnitude_that_matters,
+    min_significant_slice_magnitude,
     slice_flattened_by_quantizer,
-    worst_slice,
+    worst_failing_slice,
     zero_out_non_finite,
 )
 from tests.evaluate.support import INF, NAN
 
 
 def worst(old, new, allowed=None):
-    found = worst_slice("y", old, new, 0.25, allowed)
+    found = worst_failing_slice("y", old, new, 0.25, allowed)
     return found and found.place
 
 
@@ -43,7 +43,7 @@ def test_only_floats_of_one_shape_with_two_real_axes_have_slices(old, new, dtype
 
 @pytest.mark.parametrize(("numbers", "size"), [([0, -100], 0.25), ([0, -0.5], 0.125), ([], 0)])
 def test_a_slice_matters_from_a_quarter_of_one_or_of_a_smaller_peak(numbers, size):
-    assert min_magnitude_that_matters(np.array(numbers)) == size
+    assert min_significant_slice_magnitude(np.array(numbers)) == size
 
 
 @pytest.mark.parametrize(
@@ -53,7 +53,7 @@ def test_a_slice_matters_from_a_quarter_of_one_or_of_a_smaller_peak(numbers, siz
 def test_a_wrong_row_or_channel_is_named_as_numpy_would_index_it(index, place):
     old, new = np.ones((2, 20, 20, 20))
     new[index] = 0
-    assert worst_slice("y", old, new, 0.25, None) == (place, 1)
+    assert worst_failing_slice("y", old, new, 0.25, None) == (place, 1)
 
 
 def test_the_whole_of_an_output_is_no_slice_of_it():

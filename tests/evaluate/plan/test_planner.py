@@ -6,7 +6,7 @@ from onnxlint.evaluate.plan.planner import (
     describe_feed_shapes,
     has_nan,
     lowest_finite_fraction,
-    sound_or_image_inputs,
+    possible_sound_or_image_inputs,
 )
 from onnxlint.evaluate.run import EXACT
 from onnxlint.runtime.failures import FailureCause, RunError
@@ -215,7 +215,7 @@ class TestStressing:
 @pytest.mark.parametrize(("body", "expected"), [("y = Conv(x, x)", ["x"]), ("y = Neg(x)", [])])
 def test_the_float_data_of_a_model_with_filters_may_be_a_signal(body, expected):
     typing = typed("float[8] x, float[8] mask, int64[8] i", body)
-    assert sound_or_image_inputs(typing.program, inputs_of(typing)) == expected
+    assert possible_sound_or_image_inputs(typing.program, inputs_of(typing)) == expected
 
 
 @pytest.mark.parametrize(

@@ -3,7 +3,7 @@ import pytest
 
 from onnxlint.evaluate.running.opening import DynamicReshapeSearch
 from onnxlint.evaluate.running.reshapes import COMPUTED, constant_reshape_targets, reshape_inputs_and_outputs
-from onnxlint.evaluate.running.resizing import RunsAtTwoSizes, find_dynamic_axes, try_other_sizes
+from onnxlint.evaluate.running.resizing import RunsAtTwoSizes, find_dynamic_axes, try_other_axis_sizes
 from tests.evaluate.support import generated, graph, inputs_of, names, noise, probing
 
 
@@ -14,9 +14,11 @@ def opened(dims, shape, body, output="float[] y", **constants):
     with probing(typing, *names(reshape_inputs_and_outputs(reshapes, typing.program))) as probe:
         base = probe.run(case)
         search = DynamicReshapeSearch(
-            probe, reshapes, [each for each in try_other_sizes(probe, axes, base) if isinstance(each, RunsAtTwoSizes)]
+            probe,
+            reshapes,
+            [each for each in try_other_axis_sizes(probe, axes, base) if isinstance(each, RunsAtTwoSizes)],
         )
-        first = search.find_and_record_dynamic_targets(tuple(axis for axis in axes if axis.name == "n"), base)
+        first = search.find_and_record_reshape_targets(tuple(axis for axis in axes if axis.name == "n"), base)
     assert first is next((node for node in reshapes if node in search.targets), None)
     return {node.outputs[0].name: target for node, target in search.targets.items()}
 

@@ -4,12 +4,12 @@ from onnxlint.evaluate.running.probe import SuccessfulRun
 from onnxlint.evaluate.running.reshapes import (
     COMPUTED,
     constant_reshape_targets,
-    constants_for_new_target,
+    constants_for_new_reshape_target,
     filter_nodes_upstream_of,
     first_changed_axis,
     reshape_grows_wrong_axis,
     reshape_inputs_and_outputs,
-    result_axes_for_data_axis,
+    reshape_output_axes_for_input_axis,
 )
 from tests.evaluate.support import FUNCTION, graph, names, results, value
 from tests.runtime.support import typed
@@ -106,7 +106,8 @@ def test_the_reshapes_ahead_of_a_value_are_found_in_and_out_of_subgraphs_and_wat
 def test_a_target_is_replaced_whole_unless_a_part_is_computed(target, old, new, operands):
     node = value(reshaping(f"t = Concat<axis = 0>(two, fed) y = Reshape(x, {target})"), "y").node
     assert {
-        (use.node.outputs[0].name, use.slot): sizes for use, sizes in constants_for_new_target(node, old, new).items()
+        (use.node.outputs[0].name, use.slot): sizes
+        for use, sizes in constants_for_new_reshape_target(node, old, new).items()
     } == operands
 
 
@@ -129,7 +130,7 @@ def test_the_first_axis_that_differs_has_grown(after, axis):
     ],
 )
 def test_an_axis_begins_where_as_many_numbers_lie_before_it(axis, data, result, places):
-    assert result_axes_for_data_axis(axis, data, result) == places
+    assert reshape_output_axes_for_input_axis(axis, data, result) == places
 
 
 @pytest.mark.parametrize(

@@ -5,12 +5,12 @@ from onnxlint.evaluate.running import resizing
 from onnxlint.evaluate.running.resizing import (
     DynamicAxis,
     RunsAtTwoSizes,
-    can_afford_growth,
+    can_afford_input_growth,
+    case_with_scaled_axis_sizes,
     find_dynamic_axes,
     resize_case,
     reverse_along_axes,
-    scale_axis_sizes,
-    try_other_sizes,
+    try_other_axis_sizes,
 )
 from tests.evaluate.support import generated, graph, inputs_of, noise, probing
 
@@ -37,7 +37,7 @@ def test_open_axes_are_one_by_their_name_or_else_by_their_role_and_size(ports, s
 def test_a_sequence_has_no_open_axis_and_no_cost():
     case = generated()._replace(feeds={"x": [np.ones(2)]})
     assert find_dynamic_axes(inputs_of(graph("g (seq(float[n]) x) => (int64 y) { y = SequenceLength(x) }")), case) == []
-    assert can_afford_growth(case, 10**9)
+    assert can_afford_input_growth(case, 10**9)
 
 
 @pytest.mark.parametrize(
@@ -57,7 +57,7 @@ def test_what_is_added_to_an_axis_differs_and_is_as_valid(x, size, expected):
 
 @pytest.mark.parametrize(("size", "factor", "expected"), [(1, 0.5, 1), (5, 0.5, 2), (49, 2 - 1 / 49, 97), (4, 3, 12)])
 def test_a_scaled_axis_is_rounded_down_but_never_empty(size, factor, expected):
-    assert FIRST.size_in_case(scale_axis_sizes(generated(x=np.ones(size)), [FIRST], factor)) == expected
+    assert FIRST.size_in_case(case_with_scaled_axis_sizes(generated(x=np.ones(size)), [FIRST], factor)) == expected
 
 
 def test_an_axis_can_be_reversed():
@@ -66,7 +66,7 @@ def test_an_axis_can_be_reversed():
 
 @pytest.mark.parametrize(("factor", "expected"), [(1 << 22, True), ((1 << 22) + 1, False)])
 def test_inputs_may_grow_to_a_batch_of_large_images(factor, expected):
-    assert can_afford_growth(generated(x=np.ones(3), z=np.ones(1)), factor) == expected
+    assert can_afford_input_growth(generated(x=np.ones(3), z=np.ones(1)), factor) == expected
 
 
 def trials(ports, body, feeds, **constants):
@@ -74,7 +74,7 @@ def trials(ports, body, feeds, **constants):
     typing = graph(f"g ({ports}) => (float[] y) {{ {body} }}", **constants)
     case = generated(**{name: noise(*shape) for name, shape in feeds.items()})
     with probing(typing) as probe:
-        found = list(try_other_sizes(probe, find_dynamic_axes(inputs_of(typing), case), probe.run(case)))
+        found = list(try_other_axis_sizes(probe, find_dynamic_axes(inputs_of(typing), case), probe.run(case)))
     return [
         ("".join(axis.name for axis in each.axes), each.small.case.feeds["x"].shape, each.large.case.feeds["x"].shape)
         if isinstance(each, RunsAtTwoSizes)

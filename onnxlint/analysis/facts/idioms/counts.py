@@ -4,11 +4,11 @@ from collections.abc import Iterator
 
 from onnxlint.analysis.facts.idioms.idiom import Float32Reason, PatternNeedingFloat32
 from onnxlint.analysis.facts.idioms.paths import (
-    downstream_floats,
-    ends_and_their_sources,
+    floats_up_to_heavy_or_bounded_op,
     producer_nodes,
     reader_nodes,
     value_and_copies,
+    values_on_paths_to_ends,
 )
 from onnxlint.analysis.facts.values import ValueFacts
 from onnxlint.ir.constraints import producing_constraint
@@ -27,11 +27,13 @@ def find_float_accumulators(facts: ValueFacts) -> Iterator[PatternNeedingFloat32
     for node in facts.program.nodes_with_op(*traits.ops_with_any_trait("unscaled")):
         yield from _find_sums_cast_before_scaling(facts, node)
     for node in facts.program.nodes_with_op("CumSum", *traits.SUMS):
-        is_float = node.inputs and node.outputs and facts.types.actual(node.outputs[0]) in FLOATS
+        is_float = node.inputs and node.outputs and facts.types.actual_type(node.outputs[0]) in FLOATS
         if is_float and (_is_cumsum_of_whole_numbers(facts, node) or _is_loop_counter(facts, node)):
             count = node.outputs[0]
             not_heavy = (
-                later for later in reader_nodes(downstream_floats(facts, count)) if later.op not in traits.HEAVY
+                later
+                for later in reader_nodes(floats_up_to_heavy_or_bounded_op(facts, count))
+                if later.op not in traits.HEAVY
             )
             nodes = list(dict.fromkeys([node, *reader_nodes(value_and_copies(count)), *not_heavy]))
             yield PatternNeedingFloat32(Float32Reason.COUNT, nodes, [count], HALVES)
@@ -45,13 +47,13 @@ def _find_sums_cast_before_scaling(facts: ValueFacts, product: Node) -> Iterator
 
     def moved_or_summed_integers(value: Value) -> list[Value]:
         steps = (node for node in reader_nodes([value]) if node.op in traits.MOVES | traits.SUMS)
-        return [result for node in steps for result in node.outputs if facts.types.actual(result) not in FLOATS]
+        return [result for node in steps for result in node.outputs if facts.types.actual_type(result) not in FLOATS]
 
     for cast in reader_nodes(reachable_from(product.outputs, moved_or_summed_integers)):
         if cast.op in traits.CASTS:
-            later = downstream_floats(facts, cast.outputs[0], _is_mul_or_div_input)
+            later = floats_up_to_heavy_or_bounded_op(facts, cast.outputs[0], _is_mul_or_div_input)
             scalings = [use for value in later for use in value.uses if _is_mul_or_div_input(use)]
-            unscaled = ends_and_their_sources(facts, map(operand, scalings), later)
+            unscaled = values_on_paths_to_ends(facts, map(operand, scalings), later)
             # The scale is a product of two small numbers itself, which float16 flushes.
             scales = producer_nodes(
                 factor for node, _ in scalings for factor in node.inputs if factor.producer_op == "Mul"

@@ -24,20 +24,23 @@ def find_decomposed_gelus(facts: ValueFacts) -> Iterator[list[Node]]:
 
 
 def _gelu_values_around_erf_or_tanh(facts: ValueFacts, gate: Node) -> list[Value]:
-    """All values of the Gelu around this Erf or Tanh. Empty if it is not part of one."""
+    """The values computed inside the Gelu that this Erf or Tanh is part of. Empty if it is in no Gelu."""
     after = _single_reader_arithmetic_path(gate.outputs[0])
-    product = next((value for value in after[1:] if len(_non_constant_operands(facts, value)) == 2), None)
+    product = next((value for value in after[1:] if len(_operands_except_uniform_constants(facts, value)) == 2), None)
     if product is None or product.producer_op != "Mul":
         return []
     end = after.index(product) + 1
     if not any(value.producer_op == "Add" for value in after[:end]):
         return []
     # The half may come before the product, on either side, or after it.
-    if end < len(after) and after[end].producer_op == "Mul" and 0.5 in _constants_read_by_producer(facts, after[end]):
+    if end < len(after) and after[end].producer_op == "Mul" and 0.5 in _uniform_numbers_of_operands(facts, after[end]):
         end += 1
-    others = [value for value in _non_constant_operands(facts, product) if value not in after]
+    others = [value for value in _operands_except_uniform_constants(facts, product) if value not in after]
     scaled = reachable_from(
-        others, lambda value: _non_constant_operands(facts, value) if _is_scaled_by_constant(facts, value) else []
+        others,
+        lambda value: (
+            _operands_except_uniform_constants(facts, value) if _is_copy_or_constant_scaling(facts, value) else []
+        ),
     )
     for index, x in enumerate(scaled):
         if (before := _polynomial_intermediates(facts, gate.inputs[0], x)) is not None:
@@ -61,22 +64,25 @@ def _polynomial_intermediates(facts: ValueFacts, result: Value, x: Value) -> lis
             continue
         if value.producer_op not in _POLYNOMIAL or len(values) > _MOST_VALUES:
             return None
-        values += [other for other in _non_constant_operands(facts, value) if other not in values]
+        values += [other for other in _operands_except_uniform_constants(facts, value) if other not in values]
     return [value for value in values if value is not x] if x in values else None
 
 
-def _is_scaled_by_constant(facts: ValueFacts, value: Value) -> bool:
+def _is_copy_or_constant_scaling(facts: ValueFacts, value: Value) -> bool:
     """Whether the value is a copy of one other value, or a Mul or Div of that value and a constant number."""
-    return value.producer_op in _SCALING and len(_non_constant_operands(facts, value)) == 1
+    return value.producer_op in _SCALING and len(_operands_except_uniform_constants(facts, value)) == 1
 
 
-def _constants_read_by_producer(facts: ValueFacts, value: Value) -> list[float | None]:
-    """For each input of the value's producer, the number that fills it if it is such a constant, else None."""
+def _uniform_numbers_of_operands(facts: ValueFacts, value: Value) -> list[float | None]:
+    """For each input of the value's producer: its number if it is a constant of equal elements, else None."""
     return [facts.constants.uniform_number(other) for other in value.node.inputs] if value.node else []
 
 
-def _non_constant_operands(facts: ValueFacts, value: Value) -> list[Value]:
-    """The inputs of the value's producer, without the constants whose elements are all equal."""
+def _operands_except_uniform_constants(facts: ValueFacts, value: Value) -> list[Value]:
+    """The distinct inputs of the value's producer, except constants whose elements are all equal.
+
+    For a CastLike, only the input that it converts counts.
+    """
     if value.node is None:
         return []
     inputs = value.node.inputs[:1] if value.producer_op in traits.CASTS else value.node.inputs

@@ -11,7 +11,7 @@ _SKIPS_INTEGERS = "{dtype}, which skips integers past {whole:,}"
 
 
 class Float32Reason(Enum):
-    """Why a pattern of nodes needs float32. Each member is a message template that follows "<value> is"."""
+    """Why a pattern of nodes needs float32. Each member is a template that completes "<value name> is ..."."""
 
     SQUARES = "part of a sum of squares in {dtype}, where the square of 256 is already infinite"
     ANGLE = f"a position or timestep on its way to a sine, in {_SKIPS_INTEGERS}"

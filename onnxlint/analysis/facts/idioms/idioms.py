@@ -1,4 +1,4 @@
-"""The patterns found in one program, as `facts.idioms`. A recogniser is imported and run on first use."""
+"""The patterns found in one program, as `facts.idiom_finder`. A recogniser is imported and run on first use."""
 
 from functools import cached_property
 from typing import TYPE_CHECKING
@@ -52,7 +52,7 @@ class IdiomFinder:
         from onnxlint.analysis.facts.idioms import counts, norms
 
         sums = [
-            *norms.sums_needing_float32(self._facts, self._sums_of_squares),
+            *norms.sum_of_squares_patterns(self._facts, self._sums_of_squares),
             *counts.find_float_accumulators(self._facts),
         ]
         return [
@@ -66,10 +66,10 @@ class IdiomFinder:
         return node in self._nodes_needing_float32
 
     def first_too_narrow_value(self, idiom: "PatternNeedingFloat32") -> Value | None:
-        """The pattern's earliest value that is computed in a 16-bit type too small or coarse for it, or None."""
+        """The pattern's earliest rounding-sensitive value that is computed in a harmful 16-bit type, or None."""
         computed = filter(_is_arithmetic_or_cast_result, idiom.rounding_sensitive)
-        rounded = (value for value in computed if self._facts.types.actual(value) in idiom.harmful_types)
-        return min(rounded, key=self._facts.program.position_by_value.__getitem__, default=None)
+        rounded = (value for value in computed if self._facts.types.actual_type(value) in idiom.harmful_types)
+        return min(rounded, key=self._facts.program.topological_index_by_value.__getitem__, default=None)
 
     def is_in_pattern_with_safe_type(self, node: Node) -> bool:
         """Whether the node is in a pattern that may go wrong in 16 bits, but already has a safe type."""
@@ -81,7 +81,7 @@ class IdiomFinder:
         A runtime fuses them into one kernel, but only if they all compute in one type. A norm ends with its division,
         since its scale and bias must have the type that its data arrives in.
         """
-        return self._norm_or_gelu_by_node.get(node, [])
+        return self._norm_or_gelu_nodes_by_member.get(node, [])
 
     def is_heavy_op_on_activations(self, node: Node) -> bool:
         """Whether the node does a layer's main work, as a MatMul, Conv or attention on activations does.
@@ -106,7 +106,7 @@ class IdiomFinder:
         }
 
     @cached_property
-    def _norm_or_gelu_by_node(self) -> dict[Node, list[Node]]:
+    def _norm_or_gelu_nodes_by_member(self) -> dict[Node, list[Node]]:
         from onnxlint.analysis.facts.idioms import gelus
 
         groups = [*(norm.nodes for norm in self.decomposed_norms), *gelus.find_decomposed_gelus(self._facts)]

@@ -29,7 +29,7 @@ def first_node_corrupted_by_non_finite(
         for use in value.uses:
             if _is_deliberate_non_finite(use, held, is_alone):
                 continue
-            if not (onward := _propagate_non_finite(constants, use, held)):
+            if not (onward := _outputs_reached_by_non_finite(constants, use, held)):
                 return use.node
             for later, result in onward:
                 if (later, result > 0) not in seen:
@@ -64,8 +64,12 @@ def _negate_if_neg_or_subtracted(use: Use, number: float) -> float:
     return -number if node.op == "Neg" or (node.op == "Sub" and slot == 1) else number
 
 
-def _propagate_non_finite(constants: ConstantAnalysis, use: Use, number: float) -> list[tuple[Value, float]]:
-    """The outputs of the reading node that this NaN or infinity reaches, as (output, number there) pairs."""
+def _outputs_reached_by_non_finite(constants: ConstantAnalysis, use: Use, number: float) -> list[tuple[Value, float]]:
+    """The outputs to which the reading node passes this NaN or infinity, as (output, number there) pairs.
+
+    Only data movement and Casts pass on a NaN. An infinity also passes sums, Neg and scaling by a constant. Empty for
+    any other op.
+    """
     node, slot = use
     if math.isinf(number) and (node.op in traits.SUMS or node.op == "Neg"):
         return [(result, _negate_if_neg_or_subtracted(use, number)) for result in node.outputs]

@@ -34,19 +34,19 @@ def maps_very_negative_to_zero(use: Use) -> bool:
 
 
 def is_additive_mask_range(term: ValueRange) -> bool:
-    """Whether this is the range of a mask to add to attention scores: never above 0, and with -1000 or less."""
+    """Whether the range suits a mask that is added to attention scores: `high <= 0` and `low <= -1000`."""
     return term.high <= 0 and term.low <= -MIN_MASK_MAGNITUDE
 
 
 class AttentionMaskFlow:
-    """Tells which values are binary masks, and which flow into attention scores."""
+    """Tells which values are 0/1 attention masks, and which values flow into a Softmax or a similar op."""
 
     def __init__(self, constants: ConstantAnalysis) -> None:
         self._constants, self._types = constants, constants.types
         self._scores = MatchingUseSearch(maps_very_negative_to_zero, KEEPS_MASK | traits.MULTIPLIES)
         self._applied = MatchingUseSearch(self._is_applied_to_scores)
         self._is_from_input = MemoizedValueFunction(
-            self._copy_or_complement_sources, self._comes_from_model_input, False
+            self._copy_or_complement_sources, self._is_input_copy_or_complement, False
         )
         self._only_makes_masks = MemoizedValueFunction(
             lambda value: values_one_step_downstream(value, self._copy_or_complement_outputs),
@@ -55,11 +55,11 @@ class AttentionMaskFlow:
         )
         self.only_reaches_softmax = MemoizedValueFunction(
             lambda value: values_one_step_downstream(value, _mask_preserving_outputs),
-            self._all_uses_end_in_softmax,
+            self._only_feeds_softmax_or_attention,
             False,
         )
 
-    def reaches_attention_scores(self, value: Value) -> bool:
+    def reaches_softmax_like_op(self, value: Value) -> bool:
         """Whether the value flows into a Softmax, or another op that turns very low numbers into zeros."""
         return self._scores.from_value(value) or self.only_reaches_softmax(value)
 
@@ -102,18 +102,18 @@ class AttentionMaskFlow:
             return value.node.inputs[1:]
         return pass_through_inputs(value)
 
-    def _comes_from_model_input(self, value: Value) -> bool:
+    def _is_input_copy_or_complement(self, value: Value) -> bool:
         is_plain_input = value.is_model_input and not value.stored_type
         return is_plain_input or any(map(self._is_from_input, self._copy_or_complement_sources(value)))
 
     def _copy_or_complement_outputs(self, use: Use) -> list[Value]:
-        """The reading node's outputs that are a copy of this input `x`, or `1 - x`.
+        """The reading node's outputs that equal this input `x`, or `1 - x`.
 
-        If they hold only 0 and 1, so does the input. That is not true of a Cast to bool, or from a float to an integer,
-        so these are left out: any number casts to a bool, and a fraction to 0.
+        If such an output holds only 0 and 1, so does `x`. Casts to bool, and from a float to an integer, are left out,
+        since they also turn other numbers into 0 or 1.
         """
         if is_cast_input(use):
-            found, to = map(self._types.actual, (use.node.inputs[0], use.node.outputs[0]))
+            found, to = map(self._types.actual_type, (use.node.inputs[0], use.node.outputs[0]))
             is_between_integers = to != "bool" and found not in FLOATS
             return use.node.outputs if to in FLOATS or is_between_integers else []
         return use.node.outputs if self.is_subtracted_from_one(use) else pass_through_outputs(use)
@@ -132,7 +132,7 @@ class AttentionMaskFlow:
             value, is_multiplied_into_mask, self._copy_or_complement_outputs, self._only_makes_masks
         )
 
-    def _all_uses_end_in_softmax(self, value: Value) -> bool:
+    def _only_feeds_softmax_or_attention(self, value: Value) -> bool:
         def is_softmax(use: Use) -> bool:
             return use.node.op in traits.SOFTMAXES or use.node.op in traits.ATTENTION
 

@@ -71,7 +71,10 @@ class _MaskDerivedValue(NamedTuple):
 
 
 class _OpEffectOnMask(NamedTuple):
-    """What an op does to a 0/1 mask: whether it inverts it, and whether it scales it to mask scores."""
+    """What an op does to a mask: whether it swaps high and low, and whether it makes the mask additive.
+
+    An additive mask holds 0 to keep an attention score, and a very negative number to hide it.
+    """
 
     reverses: bool  # the result falls as the input rises
     makes_mask: bool = False  # the result is an additive mask
@@ -86,7 +89,7 @@ class AttentionMaskAnalysis:
     def __init__(self, facts: ValueFacts) -> None:
         self._facts, self._constants = facts, facts.constants
         self.reaches_scores, self.makes_mask = (
-            facts.attention_mask_flow.reaches_attention_scores,
+            facts.attention_mask_flow.reaches_softmax_like_op,
             facts.attention_mask_flow.mul_makes_additive_mask,
         )
         self.may_be_masked = MemoizedValueFunction(_mask_preserving_operands, self._may_contain_mask, False)
@@ -95,7 +98,7 @@ class AttentionMaskAnalysis:
     def number_that_marks_padding(self, given: Value) -> int | None:
         """The number, 0 or 1, with which this input marks positions that attention ignores. None if it is no mask."""
         if given not in self._padding_numbers:
-            reached = reachable_from([_MaskDerivedValue(given, 0)], self._trace_mask_one_step)
+            reached = reachable_from([_MaskDerivedValue(given, 0)], self._next_mask_derived_values)
             found = {
                 each.lowest_at for each in reached for use in each.value.uses if _masks_attention_scores(use, each)
             }
@@ -109,10 +112,10 @@ class AttentionMaskAnalysis:
             has_low_number = literal and any(
                 number <= -MIN_MASK_MAGNITUDE for number in literal.numbers
             )  # cheaper than a range
-            if value and has_low_number and self.is_mask_constant(value) and self.reaches_scores(value):
+            if value and has_low_number and self.is_very_negative_constant(value) and self.reaches_scores(value):
                 yield value
 
-    def is_mask_constant(self, value: Value) -> bool:
+    def is_very_negative_constant(self, value: Value) -> bool:
         """Whether this is a constant with a number of -1000 or lower, which can mask an attention score."""
         return (
             self._constants.known(value) is not None and self._facts.ranges.range_of(value).low <= -MIN_MASK_MAGNITUDE
@@ -126,7 +129,7 @@ class AttentionMaskAnalysis:
         """
 
         def non_bool_copies(use: Use) -> list[Value]:
-            return [later for later in pass_through_outputs(use) if self._facts.types.actual(later) != "bool"]
+            return [later for later in pass_through_outputs(use) if self._facts.types.actual_type(later) != "bool"]
 
         copies = downstream_values([value], non_bool_copies)
         uses = [use for copy in copies for use in uses_reading_numbers(copy)]
@@ -134,7 +137,7 @@ class AttentionMaskAnalysis:
         is_only_cast_to_bool = bool(ends) and all(map(is_cast_input, ends))
         return any(map(self._facts.attention_mask_flow.is_subtracted_from_one, ends)) or is_only_cast_to_bool
 
-    def _trace_mask_one_step(self, source: _MaskDerivedValue) -> Iterator[_MaskDerivedValue]:
+    def _next_mask_derived_values(self, source: _MaskDerivedValue) -> Iterator[_MaskDerivedValue]:
         for use in source.value.uses:
             if effect := self._op_effect_on_mask(use, source.is_mask):
                 for result in pass_through_outputs(use) or use.node.outputs[:1]:
@@ -150,7 +153,7 @@ class AttentionMaskAnalysis:
         node, slot = use
         op = equivalent_float_op(node)
         if is_cast_input(use):  # a mask is true where it is lowest
-            return _OpEffectOnMask(reverses=is_mask and self._facts.types.actual(node.outputs[0]) == "bool")
+            return _OpEffectOnMask(reverses=is_mask and self._facts.types.actual_type(node.outputs[0]) == "bool")
         if op == "Where" and slot == 0:
             masks_if_true, masks_if_false = (
                 self._sign_if_huge_constant(value) < 0 for value in _operands_without_quant_params(node)[-2:]
@@ -175,24 +178,34 @@ class AttentionMaskAnalysis:
         return None
 
     def _sign_if_huge_constant(self, value: Value) -> int:
-        """-1 for a constant that reaches -1000, as attention masks do; 1 for one of 1000 or more; else 0."""
+        """-1 for a constant with a number of -1000 or less, 1 for a uniform one of 1000 or more, and else 0.
+
+        Quantize and dequantize nodes are looked through. A quantised input whose range is that of an attention mask
+        gives -1 too.
+        """
         while value.node and value.producer_op in QDQ_OPS:
             value = value.node.inputs[0]
-        if self.is_mask_constant(value) or holds_additive_mask_numbers(self._facts.quant_parameter_reader, value):
+        if self.is_very_negative_constant(value) or holds_additive_mask_numbers(
+            self._facts.quant_parameter_reader, value
+        ):
             return -1
         return int((self._constants.uniform_number(value) or 0) >= MIN_MASK_MAGNITUDE)
 
     def _may_contain_mask(self, value: Value) -> bool:
-        """Whether a mask's constant, or an input that may be a mask, reaches the value."""
+        """Whether an attention mask may have been added into the value.
+
+        It may if a constant of -1000 or less, a Mul by such a constant, or any model input reaches the value through
+        ops that keep very negative numbers.
+        """
         if value.node and value.producer_op == "Mul":
-            return any(map(self.is_mask_constant, value.node.inputs))
+            return any(map(self.is_very_negative_constant, value.node.inputs))
         if value.stored_tensor is not None:
-            return self.is_mask_constant(value)
+            return self.is_very_negative_constant(value)
         return value.is_model_input or any(map(self.may_be_masked, _mask_preserving_operands(value)))
 
 
 def _masks_attention_scores(use: Use, source: _MaskDerivedValue) -> bool:
-    """Whether this use makes attention skip the positions where the value is lowest."""
+    """Whether this use makes attention ignore the positions at which the mask `source` is lowest."""
     is_mask_input = traits.op_record(use.node.op).settings.get(use.slot) == "mask"
     is_scores = equivalent_float_op(use.node) in traits.SOFTMAXES or maps_very_negative_to_zero(use)
     return is_mask_input or (source.is_mask and is_scores)

@@ -8,14 +8,14 @@ from typing import NamedTuple
 
 from onnxlint.analysis.facts.idioms.idiom import Float32Reason, PatternNeedingFloat32
 from onnxlint.analysis.facts.idioms.paths import (
-    downstream_floats,
-    ends_and_their_sources,
+    floats_up_to_heavy_or_bounded_op,
     producer_nodes,
     reader_nodes,
     sole_reader_output,
     value_and_copies,
+    values_on_paths_to_ends,
 )
-from onnxlint.analysis.facts.idioms.poles import divisor_or_root_exponent
+from onnxlint.analysis.facts.idioms.poles import exponent_if_divisor_root_or_log
 from onnxlint.analysis.facts.values import ValueFacts
 from onnxlint.ir.constraints import is_model_output
 from onnxlint.ir.flow import is_x_times_x, reachable_from, source_before_identities
@@ -57,15 +57,15 @@ class SumOfSquares(NamedTuple):
     norm: DecomposedNorm | None  # the norm that it is part of
 
 
-def sums_needing_float32(facts: ValueFacts, sums: Iterable[SumOfSquares]) -> Iterator[PatternNeedingFloat32]:
-    """Yield a pattern for each sum of squares that is part of a norm, or that may overflow float16."""
+def sum_of_squares_patterns(facts: ValueFacts, sums: Iterable[SumOfSquares]) -> Iterator[PatternNeedingFloat32]:
+    """Yield a `PatternNeedingFloat32` for each sum of squares that is in a norm or may overflow float16."""
     for square, total, large, roots, nodes, norm in sums:
         peak, is_mean = facts.ranges.range_of(square.inputs[0]).peak, total.op in traits.AVERAGES
         largest_total = peak * peak * (1 if is_mean else MOST_TERMS)
         types = {"float16"} if largest_total > largest_finite("float16") else set()
         if types or norm:
             outputs = (value for value in value_and_copies(total.outputs[0]) if any(map(is_model_output, value.uses)))
-            narrow = (value for value in outputs if facts.types.actual(value) == "float16")
+            narrow = (value for value in outputs if facts.types.actual_type(value) == "float16")
             output = None if roots or is_mean else next(narrow, None)
             yield PatternNeedingFloat32(Float32Reason.SQUARES, norm.nodes if norm else nodes, large, types, output)
 
@@ -93,45 +93,55 @@ def _trace_sum_of_squares(facts: ValueFacts, square: Node, total: Node) -> SumOf
 
     def is_root_log_or_divisor(use: Use) -> bool:
         """Whether this brings the sum back to the size of its data: a root, a logarithm, or a division of data."""
-        exponent = divisor_or_root_exponent(facts, use)
-        return exponent is not None and (abs(exponent) < 1 or not _is_reciprocal(facts, use.node))
+        exponent = exponent_if_divisor_root_or_log(facts, use)
+        return exponent is not None and (abs(exponent) < 1 or not _is_constant_over_x(facts, use.node))
 
-    summed = ends_and_their_sources(facts, total.outputs, value_and_copies(square.outputs[0]))
-    later = downstream_floats(facts, total.outputs[0], is_root_log_or_divisor)
+    summed = values_on_paths_to_ends(facts, total.outputs, value_and_copies(square.outputs[0]))
+    later = floats_up_to_heavy_or_bounded_op(facts, total.outputs[0], is_root_log_or_divisor)
     root_uses = [use for value in later for use in value.uses if is_root_log_or_divisor(use)]
-    under_roots, roots = ends_and_their_sources(facts, map(operand, root_uses), later), [use.node for use in root_uses]
+    under_roots, roots = values_on_paths_to_ends(facts, map(operand, root_uses), later), [use.node for use in root_uses]
     # Exporters spell rsqrt as two nodes. With a Cast between them, ONNX Runtime's optimiser can break the graph.
     after_roots = reader_nodes(value for root in roots if root.op == "Sqrt" for value in root.outputs)
     nodes = [square, *producer_nodes([*summed, *(under_roots if roots else later)]), *roots]
-    nodes += [*(n for n in after_roots if _is_reciprocal(facts, n)), *_square_of_mean_nodes(facts, square, under_roots)]
+    nodes += [
+        *(n for n in after_roots if _is_constant_over_x(facts, n)),
+        *_square_of_mean_nodes(facts, square, under_roots),
+    ]
     nodes = list(dict.fromkeys(nodes))
     return SumOfSquares(
         square, total, [*summed, *under_roots], roots, nodes, _find_norm_around_sum(facts, nodes, roots)
     )
 
 
-def _is_reciprocal(facts: ValueFacts, node: Node) -> bool:
+def _is_constant_over_x(facts: ValueFacts, node: Node) -> bool:
     if node.op == "Div":
         return facts.constants.known(node.inputs[0]) is not None
-    return traits.op_record(node.op).pole is not None and divisor_or_root_exponent(facts, Use(node, 0)) == -1
+    return traits.op_record(node.op).pole is not None and exponent_if_divisor_root_or_log(facts, Use(node, 0)) == -1
 
 
 def _square_of_mean_nodes(facts: ValueFacts, square: Node, under_roots: list[Value]) -> list[Node]:
-    """The nodes that compute the second term of a variance written as E[x * x] - E[x] * E[x]. Both terms are large."""
+    """The nodes that compute `mean(x) * mean(x)` in a variance written as `mean(x * x) - mean(x) * mean(x)`.
+
+    That term can be as large as the mean of the squares.
+    """
     data, joins = value_and_copies(source_before_identities(square.inputs[0])), set(producer_nodes(under_roots))
 
     def joins_variance_or_data(use: Use) -> bool:
         return use.node in joins or any(value in data for value in use.node.inputs)
 
     sums = (node for node in reader_nodes(data) if node.op in _REDUCES)
-    statistics = [value for node in sums for value in downstream_floats(facts, node.outputs[0], joins_variance_or_data)]
+    statistics = [
+        value
+        for node in sums
+        for value in floats_up_to_heavy_or_bounded_op(facts, node.outputs[0], joins_variance_or_data)
+    ]
     joining = (value for value in statistics if not joins.isdisjoint(reader_nodes([value])))
-    return producer_nodes(ends_and_their_sources(facts, joining, statistics))
+    return producer_nodes(values_on_paths_to_ends(facts, joining, statistics))
 
 
 def _find_norm_around_sum(facts: ValueFacts, nodes: list[Node], roots: list[Node]) -> DecomposedNorm | None:
     """The layer norm or RMS norm around a sum of squares, or None if the squared data is not divided by the root."""
-    squared = _cast_and_identity_sources(nodes[0].inputs[0])
+    squared = _value_and_copy_sources(nodes[0].inputs[0])
     data = _data_before_mean_subtraction(squared)
     for root in roots:
         divisors = (
@@ -140,12 +150,10 @@ def _find_norm_around_sum(facts: ValueFacts, nodes: list[Node], roots: list[Node
             else reachable_from(root.outputs, lambda value: _results_computed_from_root_alone(facts, value))
         )
         for division in (node for node in reader_nodes(divisors) if node.op in traits.MULTIPLIES):
-            divided = next(
-                (_cast_and_identity_sources(value) for value in division.inputs if value not in divisors), None
-            )
+            divided = next((_value_and_copy_sources(value) for value in division.inputs if value not in divisors), None)
             if divided and _data_before_mean_subtraction(divided)[-1] is data[-1]:
                 adjusting = producer_nodes(
-                    ends_and_their_sources(facts, (v for v in division.inputs if v in divisors), divisors)
+                    values_on_paths_to_ends(facts, (v for v in division.inputs if v in divisors), divisors)
                 )
                 centring = [*_mean_subtraction_nodes(squared), *_mean_subtraction_nodes(divided)]
                 whole = list(dict.fromkeys([*nodes, *centring, *adjusting, division]))
@@ -153,7 +161,7 @@ def _find_norm_around_sum(facts: ValueFacts, nodes: list[Node], roots: list[Node
     return None
 
 
-def _cast_and_identity_sources(value: Value) -> list[Value]:
+def _value_and_copy_sources(value: Value) -> list[Value]:
     """The value, followed by those that it is a Cast or an Identity of, back to the original."""
     return reachable_from(
         [value], lambda copy: copy.node.inputs[:1] if copy.node and copy.producer_op in traits.COPIES else []
@@ -161,15 +169,14 @@ def _cast_and_identity_sources(value: Value) -> list[Value]:
 
 
 def _data_before_mean_subtraction(uncopied: list[Value]) -> list[Value]:
-    """Trace `x - mean(x)` back to `x`, and return `x` with the values that it is a Cast or Identity of.
+    """If a value is `x - mean(x)`, return `x` followed by the values that `x` is a Cast or Identity of.
 
-    `uncopied` is such a list for the difference. If it is not `x - mean(x)`, it is returned as it is.
+    `uncopied` lists the value, followed by the values that it is a Cast or Identity of. If the value is no such
+    difference, `uncopied` is returned unchanged.
     """
     difference = uncopied[-1].node
     return (
-        _cast_and_identity_sources(difference.inputs[0])
-        if difference and _mean_subtraction_nodes(uncopied)
-        else uncopied
+        _value_and_copy_sources(difference.inputs[0]) if difference and _mean_subtraction_nodes(uncopied) else uncopied
     )
 
 
@@ -181,15 +188,15 @@ def _mean_subtraction_nodes(uncopied: list[Value]) -> list[Node]:
     difference = uncopied[-1].node
     if difference is None or difference.op != "Sub" or len(difference.inputs) != 2:
         return []
-    data, mean = map(_cast_and_identity_sources, difference.inputs)
+    data, mean = map(_value_and_copy_sources, difference.inputs)
     reduction = mean[-1].node
     if reduction is None or reduction.op not in traits.AVERAGES or not reduction.inputs:
         return []
-    return producer_nodes([*mean, *uncopied]) if _cast_and_identity_sources(reduction.inputs[0])[-1] is data[-1] else []
+    return producer_nodes([*mean, *uncopied]) if _value_and_copy_sources(reduction.inputs[0])[-1] is data[-1] else []
 
 
 def _results_computed_from_root_alone(facts: ValueFacts, root: Value) -> list[Value]:
-    """The results of the nodes that compute from `root` and scalar constants alone.
+    """The outputs of the direct readers of `root` that only reshape or cast it, or combine it with scalars.
 
     Examples are a copy of this square root, its reciprocal, and its sum with an epsilon.
     """

@@ -22,36 +22,38 @@ def value_and_copies(value: Value) -> list[Value]:
     return downstream_values([value], pass_through_outputs)
 
 
-def downstream_floats(facts: ValueFacts, start: Value, is_end: Callable[[Use], bool] = lambda _: False) -> list[Value]:
+def floats_up_to_heavy_or_bounded_op(
+    facts: ValueFacts, start: Value, is_end: Callable[[Use], bool] = lambda _: False
+) -> list[Value]:
     """The value `start`, and the float values that are computed from it.
 
     The walk stops at heavy ops such as MatMul, at ops with a bounded result such as Tanh, and at each use for which
     `is_end` is true.
     """
-    return downstream_values([start], lambda use: [] if is_end(use) else _float_outputs_to_follow(facts, use))
+    return downstream_values([start], lambda use: [] if is_end(use) else _floats_unless_heavy_or_bounded(facts, use))
 
 
-def ends_and_their_sources(facts: ValueFacts, ends: Iterable[Value], values: Collection[Value]) -> list[Value]:
-    """The `ends`, and those among `values` that the ends are computed from."""
+def values_on_paths_to_ends(facts: ValueFacts, ends: Iterable[Value], values: Collection[Value]) -> list[Value]:
+    """The values in `ends`, plus each of `values` from which one of the ends is computed."""
     sources: dict[Value, list[Value]] = {}
     for value in values:
-        for result in values_one_step_downstream(value, lambda use: _float_outputs_to_follow(facts, use)):
+        for result in values_one_step_downstream(value, lambda use: _floats_unless_heavy_or_bounded(facts, use)):
             sources.setdefault(result, []).append(value)
     return reachable_from(ends, lambda value: sources.get(value, ()))
 
 
 def producer_nodes(values: Iterable[Value]) -> list[Node]:
-    """The nodes that make these values, without control flow and calls, which only pass values on."""
+    """The nodes that produce these values, except control-flow nodes and calls, which only pass values on."""
     return list(dict.fromkeys(value.node for value in values if value.node and not value.node.bodies))
 
 
 def reader_nodes(values: Iterable[Value]) -> list[Node]:
-    """The nodes that read these values, without control flow and calls."""
+    """The nodes that read these values, except control-flow nodes, calls and nodes without outputs."""
     return list(dict.fromkeys(node for value in values for node, _ in value.uses if node.outputs and not node.bodies))
 
 
 def sole_reader_output(value: Value) -> list[Value]:
-    """The first output of the one node that reads the value's numbers, as a list. Empty unless there is just one."""
+    """If exactly one use reads the value's numbers, a list of that node's first output. Otherwise empty."""
     uses = uses_reading_numbers(value)
     return uses[0].node.outputs[:1] if len(uses) == 1 else []
 
@@ -69,6 +71,6 @@ def uses_up_to_heavy_ops(start: Value) -> Iterator[Use]:
     return (use for value in downstream_values([start], outputs_to_follow) for use in value.uses)
 
 
-def _float_outputs_to_follow(facts: ValueFacts, use: Use) -> list[Value]:
+def _floats_unless_heavy_or_bounded(facts: ValueFacts, use: Use) -> list[Value]:
     later = pass_through_outputs(use) if use.node.bodies or use.node.op in _NOT_COMPUTED_ON else use.node.outputs
-    return [value for value in later if facts.types.actual(value) in FLOATS]
+    return [value for value in later if facts.types.actual_type(value) in FLOATS]

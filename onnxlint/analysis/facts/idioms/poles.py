@@ -11,10 +11,10 @@ _EXPONENTS = {"quotient": -1.0, "inverse": -1.0, "root": 0.5, "logarithm": 0.0} 
 _SHAPING = traits.MOVES - traits.FILLS
 
 
-def divisor_or_root_exponent(facts: ValueFacts, use: Use) -> float | None:
-    """The exponent that the op applies to this input, if below 1: -1 for a divisor, 0.5 for Sqrt.
+def exponent_if_divisor_root_or_log(facts: ValueFacts, use: Use) -> float | None:
+    """The power to which the op raises this input, if it is a divisor (-1), a root (0.5) or a Log's input (0).
 
-    Log counts as 0. Any other use gives None.
+    For the base of a Pow it is the constant exponent, if that is below 1 and not 0. Any other use gives None.
     """
     record = traits.op_record(use.node.op)
     if record.pole != use.slot:
@@ -30,9 +30,9 @@ def divisor_or_root_exponent(facts: ValueFacts, use: Use) -> float | None:
 
 def find_zero_epsilons(facts: ValueFacts) -> Iterator[tuple[Node, Value]]:
     """Yield (node, constant) for each epsilon that is zero, and so fails to guard a divisor or a root."""
-    needs_guard = MatchingUseSearch(lambda use: bool(divisor_or_root_exponent(facts, use)), _SHAPING)
+    needs_guard = MatchingUseSearch(lambda use: bool(exponent_if_divisor_root_or_log(facts, use)), _SHAPING)
     # A lower bound of zero is meant under a root alone, where it keeps out a negative number.
-    divides = MatchingUseSearch(lambda use: (divisor_or_root_exponent(facts, use) or 0) < 0, _SHAPING | {"Sqrt"})
+    divides = MatchingUseSearch(lambda use: (exponent_if_divisor_root_or_log(facts, use) or 0) < 0, _SHAPING | {"Sqrt"})
     for node in facts.program.nodes_with_op("Add", "Max", "Clip"):
         is_added = node.op == "Add"
         reaches_pole = needs_guard if is_added else divides

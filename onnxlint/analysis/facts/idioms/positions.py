@@ -31,9 +31,9 @@ class PositionAnalysis:
     """Finds the floats computed from token positions, timesteps or sizes, and where they need float32."""
 
     def __init__(self, facts: ValueFacts) -> None:
-        self._facts, self._type_of = facts, facts.types.actual
+        self._facts, self._type_of = facts, facts.types.actual_type
         self._sources = MemoizedValueFunction(
-            self._arithmetic_operands, self._classify_sources, _FloatSourceKinds.CONSTANTS
+            self._arithmetic_operands, self._compute_float_source_kinds, _FloatSourceKinds.CONSTANTS
         )
 
     def computes_position_angle(self, node: Node) -> bool:
@@ -51,7 +51,7 @@ class PositionAnalysis:
             if (angle := phase.input(0)) and self.is_position_or_size(angle):
                 peak = self._facts.ranges.range_of(angle).peak
                 if types := {half for half in HALVES if peak * 2.0 ** -SIGNIFICANT_BITS[half] > HARMLESS_ERROR}:
-                    yield self._build_pattern_ending_at(Float32Reason.ANGLE, angle, phase, types)
+                    yield self._float32_pattern_ending_at(Float32Reason.ANGLE, angle, phase, types)
 
     def find_float_index_arithmetic(self) -> Iterator[PatternNeedingFloat32]:
         """Yield the pattern of nodes for each float computation of an index or size from positions or sizes.
@@ -66,7 +66,7 @@ class PositionAnalysis:
                 slots = [0] if is_truncated else range(len(node.inputs))
             for value in filter(None, map(node.input, slots)):
                 if self._type_of(value) in FLOATS and self.is_position_or_size(value):
-                    yield self._build_pattern_ending_at(Float32Reason.INDEX, value, node if is_step else None, HALVES)
+                    yield self._float32_pattern_ending_at(Float32Reason.INDEX, value, node if is_step else None, HALVES)
 
     def float_positions_that_may_exceed(self, limit: float) -> Iterator[Value]:
         """Each float that is computed from positions or sizes, and may exceed the limit. Masks are left out."""
@@ -80,10 +80,10 @@ class PositionAnalysis:
         return (
             v
             for v in floats
-            if facts.ranges.range_of(v).peak > limit and not facts.attention_mask_flow.reaches_attention_scores(v)
+            if facts.ranges.range_of(v).peak > limit and not facts.attention_mask_flow.reaches_softmax_like_op(v)
         )
 
-    def _build_pattern_ending_at(
+    def _float32_pattern_ending_at(
         self, reason: Float32Reason, end: Value, reader: Node | None, types: frozenset[str] | set[str]
     ) -> PatternNeedingFloat32:
         path = reachable_from([end], self._arithmetic_operands)
@@ -103,7 +103,7 @@ class PositionAnalysis:
         """The operands of the arithmetic or Cast that produces a float. Empty for an integer, where tracing stops."""
         return pass_through_inputs(value, _ARITHMETIC) if self._type_of(value) in FLOATS else []
 
-    def _classify_sources(self, value: Value) -> _FloatSourceKinds:
+    def _compute_float_source_kinds(self, value: Value) -> _FloatSourceKinds:
         if ingredients := self._arithmetic_operands(value):
             own = _FloatSourceKinds.POSITIONS if value.producer_op == "Range" else _FloatSourceKinds.CONSTANTS
             return reduce(or_, map(self._sources, ingredients), own)

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Iterator
 
-from onnxlint.analysis.facts.idioms.paths import downstream_floats, reader_nodes, uses_up_to_heavy_ops
+from onnxlint.analysis.facts.idioms.paths import floats_up_to_heavy_or_bounded_op, reader_nodes, uses_up_to_heavy_ops
 from onnxlint.analysis.facts.values import ValueFacts
 from onnxlint.ir.constraints import type_sources
 from onnxlint.ir.flow import downstream_values, pass_through_outputs, reachable_from, uses_reading_numbers
@@ -12,14 +12,17 @@ from onnxlint.ops import traits
 
 
 def flows_into_shape_input(choice: Value) -> bool:
-    """Whether the value flows into a count, a length or a shape, as the durations of a speech model do."""
+    """Whether the value flows into a count, length or shape input before any heavy op, such as MatMul.
+
+    The durations of a speech model do.
+    """
     uses = uses_up_to_heavy_ops(choice)
     return any(traits.op_record(node.op).settings.get(slot) in ("count", "length", "shape") for node, slot in uses)
 
 
 def rounded_floats_setting_shapes(facts: ValueFacts) -> Iterator[Value]:
     """The floats rounded to whole numbers that then set a shape, as the durations of a speech model do."""
-    type_of = facts.types.actual
+    type_of = facts.types.actual_type
     for node in facts.program.nodes_with_op(*traits.ROUNDS_TO_WHOLE, *traits.CASTS):
         if node.inputs and node.outputs and type_of(node.inputs[0]) in FLOATS:
             rounds = node.op in traits.ROUNDS_TO_WHOLE or type_of(node.outputs[0]) in INTS
@@ -28,7 +31,10 @@ def rounded_floats_setting_shapes(facts: ValueFacts) -> Iterator[Value]:
 
 
 def values_sized_by_computed_numbers(facts: ValueFacts) -> set[Value]:
-    """The values whose size depends on numbers that the model computes, and not only on the inputs' sizes."""
+    """The values whose size may depend on numbers that the model computes, and not only on input sizes.
+
+    They are all values downstream of a Loop, of an op such as NonZero, or of a rounded float that sets a shape.
+    """
     nodes = (node for node in facts.program.nodes() if traits.has_trait(node.op, "sized by data") or node.op == "Loop")
     return _all_downstream_values(
         [*rounded_floats_setting_shapes(facts), *(value for node in nodes for value in node.outputs)]
@@ -88,13 +94,13 @@ def oscillator_phase_values(facts: ValueFacts) -> Iterator[Value]:
     for total in (node for node in facts.program.nodes_with_op("CumSum") if node.outputs):
         waves = [
             node.outputs[0]
-            for node in reader_nodes(downstream_floats(facts, total.outputs[0]))
+            for node in reader_nodes(floats_up_to_heavy_or_bounded_op(facts, total.outputs[0]))
             if node.op in traits.PHASES
         ]
         yield from waves
         later = downstream_values(waves, lambda use: use.node.outputs)
         for spectrum in (value for value in later if traits.has_trait(value.producer_op, "fourier")):
-            after = downstream_floats(facts, spectrum)
+            after = floats_up_to_heavy_or_bounded_op(facts, spectrum)
             yield from (*after, *(node.outputs[0] for node in reader_nodes(after) if node.op not in traits.HEAVY))
 
 

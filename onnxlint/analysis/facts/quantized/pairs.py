@@ -24,7 +24,7 @@ def is_removable_qdq_pair(writer: Quantizer, parameters: QuantParameterReader) -
     return bool(readers) and all(parameters.type_of(reader.node.outputs[0]) == type_ for reader in readers or ())
 
 
-def pairs_feeding_no_weighted_op(program: Program, parameters: QuantParameterReader) -> list[Quantizer]:
+def removable_qdq_outside_weight_ops(program: Program, parameters: QuantParameterReader) -> list[Quantizer]:
     """The QuantizeLinear of each removable Q/DQ pair that feeds no op with weights, such as Conv or MatMul.
 
     Such a pair costs accuracy and gains little speed.
@@ -44,8 +44,9 @@ def pairs_feeding_no_weighted_op(program: Program, parameters: QuantParameterRea
 def guess_bounds_of_deleted_clip(writer: Quantizer, facts: ValueFacts) -> tuple[float | None, float | None]:
     """Guess (low, high) of a Relu or Clip that a tool deleted because this quantiser clips the same way.
 
-    The file keeps no trace of the deleted node. The signs of one are a quantised range that starts at 0, or, after an
-    op such as Conv, one whose width is a whole number. A bound without such a sign is None.
+    The file keeps no trace of the deleted node, so the guess rests on the quantiser's real range. A range that starts
+    at 0 suggests a Relu. After an op such as Conv, a range whose width is a small whole number suggests a Clip. A bound
+    that cannot be guessed is None.
     """
     parameters, node = facts.quant_parameter_reader, writer.node
     layer = writer.float_input_or_integers.node if node.op == "QuantizeLinear" else node

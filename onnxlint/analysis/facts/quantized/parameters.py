@@ -12,7 +12,7 @@ from onnxlint.ir.constraints import cast_source, type_sources
 from onnxlint.ir.graph import Value
 from onnxlint.ir.memo import MemoizedValueFunction
 from onnxlint.model import float8, tensors
-from onnxlint.model.dtypes import BITS, FLOATS, INT_RANGES, NAMES, NUMBERS, holds
+from onnxlint.model.dtypes import BITS, FLOATS, INT_RANGES, NAMES, NUMBERS, holds_all_values_of
 from onnxlint.model.proto import TensorProto
 from onnxlint.ops import traits
 
@@ -33,7 +33,7 @@ class QuantParameterReader:
         self.model, self.type_of = constants.model, constants.types.intended
         # The constant that a value is a copy of, perhaps in another type.
         self.stored: MemoizedValueFunction[Value | None] = MemoizedValueFunction(
-            _cast_or_identity_source, self._find_stored_source, None
+            _cast_or_identity_source, self._stored_value_behind_casts, None
         )
         self.shape: MemoizedValueFunction[Shape | None] = MemoizedValueFunction(
             _operand_with_same_shape, self._infer_shape, None
@@ -56,13 +56,13 @@ class QuantParameterReader:
         if (stored := self.stored(value)) is None or stored.stored_tensor is None or not self.is_readable(value):
             return None
         dtype, size = stored.stored_type or "", tensors.element_count(stored.stored_tensor)
-        if not holds(self.type_of(value) or dtype, dtype):
+        if not holds_all_values_of(self.type_of(value) or dtype, dtype):
             return [self._constants.uniform_number(value) or 0] * size
-        chunks = tensors.raw_chunks(self.model, _as_uint8_if_packed_or_float8(stored.stored_tensor))
+        chunks = tensors.raw_data_chunks(self.model, _as_uint8_if_packed_or_float8(stored.stored_tensor))
         if dtype in float8.FORMATS:
-            return array("f", map(float8.numbers_by_byte(dtype).__getitem__, b"".join(chunks)))
+            return array("f", map(float8.float8_decoding_table(dtype).__getitem__, b"".join(chunks)))
         if dtype not in NUMBERS:
-            return unpack_bits(b"".join(chunks), BITS[dtype], signed=dtype.startswith("int"))[:size]
+            return unpack_sub_byte_integers(b"".join(chunks), BITS[dtype], signed=dtype.startswith("int"))[:size]
         numbers: array[Any] = array(_array_module_typecode(dtype))
         for chunk in chunks:
             if dtype == "float32" and sys.byteorder == "little":  # as are most scales, of which there may be millions
@@ -96,7 +96,7 @@ class QuantParameterReader:
         """
         if (stored := self.stored(value)) is None or stored.stored_tensor is None:
             return False
-        if not holds(self.type_of(value) or stored.stored_type or "", stored.stored_type or ""):
+        if not holds_all_values_of(self.type_of(value) or stored.stored_type or "", stored.stored_type or ""):
             return (
                 tensors.element_count(stored.stored_tensor) <= tensors.SMALL
                 and self._constants.uniform_number(value) is not None
@@ -109,7 +109,7 @@ class QuantParameterReader:
             return False
         return self.is_readable(value) and not (stored.is_model_input and self.model.allows_overriding_initializers)
 
-    def _find_stored_source(self, value: Value) -> Value | None:
+    def _stored_value_behind_casts(self, value: Value) -> Value | None:
         return (
             value
             if value.full_stored_tensor is not None
@@ -128,8 +128,8 @@ def zip_broadcasting(*parameters: Sequence[float]) -> Iterator[tuple[float, ...]
     return islice(zip(*map(cycle, parameters), strict=False), max(map(len, parameters)))
 
 
-def unpack_bits(raw: bytes, bits: int, *, signed: bool) -> "array[int]":
-    """Unpack numbers of so many bits each from bytes, lowest bits first."""
+def unpack_sub_byte_integers(raw: bytes, bits: int, *, signed: bool) -> "array[int]":
+    """Unpack integers of `bits` bits each from the bytes `raw`, starting at each byte's lowest bits."""
     per_byte, span = 8 // bits, 1 << bits
     spread = bytearray(len(raw) * per_byte)
     for place in range(per_byte):
@@ -167,7 +167,7 @@ def _cast_or_identity_source(value: Value) -> list[Value]:
 
 
 def _operand_with_same_shape(value: Value) -> list[Value]:
-    """The operand whose shape this value has, in a list that may be empty."""
+    """A list of the one operand whose shape this value is known to keep, or an empty list."""
     node = value.node
     if node and value is node.outputs[0] and node.input(0):
         keeps_shape = node.op in QDQ_OPS or node.op in traits.QUANTIZERS

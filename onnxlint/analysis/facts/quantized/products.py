@@ -52,7 +52,7 @@ def find_quantized_weight_ops(program: Program) -> Iterator[QuantizedWeightOp]:
 
 
 def quantized_weight_ops_of_node(node: Node) -> list[QuantizedWeightOp]:
-    """One record of the node and its quantisers for each quantised weight tensor that it reads."""
+    """A `QuantizedWeightOp` for each quantised weight tensor that the node reads."""
     if found := quantized_input_layout(node):
         quantizers = quantizers_of(node)
         data, weights = quantizers[: len(found.data)], quantizers[len(found.data) :][: len(found.weights)]
@@ -137,7 +137,10 @@ def _has_fusable_weight_scales(product: QuantizedWeightOp, parameters: QuantPara
 
 
 def _has_fusable_bias(product: QuantizedWeightOp, parameters: QuantParameterReader) -> bool:
-    """Whether the bias has the scale and zero point that ONNX Runtime requires to fuse a Conv."""
+    """Whether the bias has the scale and zero point that ONNX Runtime requires to fuse a Conv.
+
+    True also if they cannot be read, since quantisation tools write a bias that fuses.
+    """
     assert product.bias is not None
     stored, expected = parameters.read_numbers(product.bias.scale), expected_bias_scales(product, parameters)
     zero_points = parameters.zero_points(product.bias)

@@ -105,19 +105,20 @@ def _weight_scale_in_later_mul(node: Node) -> Use | None:
 
     Dynamic quantisation writes this pattern.
     """
-    return _weights_scale(rescaling_mul_use(node))
+    return _weight_scale_use_in_rescaling(rescaling_mul_use(node))
 
 
-def scale_behind_bias(node: Node) -> Use | None:
-    """The weights' scale in `Cast(sums + bias) * (data_scale * weight_scale)`.
+def weight_scale_use_after_bias_add(node: Node) -> Use | None:
+    """The input that holds `weight_scale` in `Cast(sums + bias) * (data_scale * weight_scale)`, or None.
 
-    No `Quantizer` has it, since the bias is in the same steps and a rewrite of the scale would spoil it.
+    `sums` is the node's output. This scale is kept out of the node's `Quantizer`s: it scales the bias too, so rewriting
+    it would corrupt the bias.
     """
     addition = sole_use_if_op_in(node.outputs[0], "Add")
-    return _weights_scale(rescaling_mul_use(addition.node)) if addition else None
+    return _weight_scale_use_in_rescaling(rescaling_mul_use(addition.node)) if addition else None
 
 
-def _weights_scale(scaling: Use | None) -> Use | None:
+def _weight_scale_use_in_rescaling(scaling: Use | None) -> Use | None:
     scales = scaling.node.inputs[1 - scaling.slot] if scaling else None
     if scales is None or scales.node is None or scales.producer_op != "Mul" or len(scales.node.inputs) != 2:
         return None
@@ -167,7 +168,10 @@ def producing_quantizer(integers: Value) -> Quantizer | None:
 
 
 def paired_dequantizers(writer: Quantizer) -> list[Quantizer] | None:
-    """The quantisers of the DequantizeLinear nodes after a QuantizeLinear. None if anything else reads its result."""
+    """The quantisers of the DequantizeLinear nodes that read the result of the QuantizeLinear `writer`.
+
+    None if `writer` is no QuantizeLinear, or if anything else reads its result.
+    """
     readers = [
         q for node, slot in writer.quantized_tensor.uses if node.op == "DequantizeLinear" for q in quantizers_of(node)
     ]
@@ -178,7 +182,7 @@ def paired_dequantizers(writer: Quantizer) -> list[Quantizer] | None:
 
 
 def upstream_quantized_output(value: Value) -> Value | None:
-    """The quantising op's output that reaches this value only through ops such as Reshape, or None."""
+    """Trace the value back through ops such as Reshape to a quantising op's output. None if there is none."""
     seen: set[Value] = set()
     while not traits.has_trait(value.producer_op, "quantized"):
         constraint = producing_constraint(value)
@@ -190,9 +194,9 @@ def upstream_quantized_output(value: Value) -> Value | None:
 
 
 def is_unsigned_by_default(value: Value) -> bool:
-    """Whether this is the output of a QuantizeLinear that gives uint8 only because it names no type.
+    """Whether a QuantizeLinear gives this value as uint8 by default, and can be edited to give int8.
 
-    It has no zero point and no `output_dtype`, and it must be possible to add one to make it signed.
+    The node has neither a zero point nor an `output_dtype`, and one of the two can be added.
     """
     node = value.node
     if node is None or node.op != "QuantizeLinear" or node.input(2) or node.int_attribute("output_dtype"):

@@ -34,7 +34,7 @@ def _runs_in_saturating_u8s8_kernel(product: QuantizedWeightOp, weights: Quantiz
     return data is None or is_made_unsigned or parameters.type_of(data.quantized_tensor) == "uint8"
 
 
-def weights_in_summation_order(product: QuantizedWeightOp, weights: QuantizedWeightReader) -> NDArray[Any] | None:
+def weights_as_u8s8_kernel_sums_them(product: QuantizedWeightOp, weights: QuantizedWeightReader) -> NDArray[Any] | None:
     """The integer weights as [..., terms, channels], with the terms in the order that the kernel adds them.
 
     None if the op does not run in an x86 kernel whose int16 sums can saturate.
@@ -65,7 +65,7 @@ def flag_saturating_weight_pairs(matrices: NDArray[Any]) -> NDArray[np.bool_]:
 def ops_with_saturating_weights(program: Program, parameters: QuantParameterReader) -> list[QuantizedWeightOp]:
     """The quantised MatMuls and Convs in which two adjacent weights can saturate an x86 kernel's int16 sum."""
     found = (
-        (product, weights_in_summation_order(product, QuantizedWeightReader(parameters)))
+        (product, weights_as_u8s8_kernel_sums_them(product, QuantizedWeightReader(parameters)))
         for product in find_quantized_weight_ops(program)
     )
     return [

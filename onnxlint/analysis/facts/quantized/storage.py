@@ -13,7 +13,10 @@ _BITS_ATTRIBUTES = ("bits", "expert_weight_bits")
 
 
 def count_weights_by_type(precision: LayerPrecisions, facts: ProgramFacts) -> Counter[str]:
-    """How many weights are stored in each type. Floats that a QuantizeLinear reads count as its output type."""
+    """How many elements of the layers' weight matrices are stored in each type. Biases are not counted.
+
+    Floats that a QuantizeLinear reads count as its output type.
+    """
     found: dict[Value, tuple[str, int]] = {}
     for layer in precision.layers:
         operands = (reachable_from([value], direct_source_values) for value in layer.inputs if facts.is_constant(value))

@@ -8,18 +8,22 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from onnxlint.analysis.facts.quantized.parameters import QUANTIZED_INT_RANGES, QuantParameterReader, unpack_bits
+from onnxlint.analysis.facts.quantized.parameters import (
+    QUANTIZED_INT_RANGES,
+    QuantParameterReader,
+    unpack_sub_byte_integers,
+)
 from onnxlint.analysis.facts.quantized.quantizers import (
     Quantizer,
     all_quantizers,
     producing_quantizer,
-    scale_behind_bias,
+    weight_scale_use_after_bias_add,
 )
 from onnxlint.ir.constraints import type_sources
 from onnxlint.ir.flow import reachable_from
 from onnxlint.ir.graph import Node, Program, Value
 from onnxlint.model import tensors
-from onnxlint.model.arrays import as_float32, first_numbers
+from onnxlint.model.arrays import as_float32, read_first_numbers
 from onnxlint.model.dtypes import HALVES, NUMBERS
 from onnxlint.ops import traits
 from onnxlint.ops.record import QuantizedInputSlots
@@ -52,11 +56,10 @@ class QuantizedConstant(NamedTuple):
 
 @dataclass(frozen=True)
 class DequantizedArray:
-    """The dequantised numbers of a constant, with their quantisation steps and which may have been clipped.
+    """A constant's real numbers, the quantisation step of each, and which of them may have been clipped.
 
-    The arrays `steps` and `is_clipped` broadcast against `numbers`.
-
-    They are worked out on request, so that a large weight can be gone through part by part.
+    The arrays of steps and of clipping flags broadcast against `numbers`. All three are computed on request, so that a
+    large weight can be processed in parts.
     """
 
     stored: Array
@@ -76,7 +79,7 @@ class DequantizedArray:
 
     @cached_property
     def numbers(self) -> Array:
-        """The real numbers; floats keep their type."""
+        """The dequantised numbers as float32. Floats that were never quantised are returned as they are."""
         if self.scales is None:
             return self.stored
         numbers = self.stored.astype(np.float32)
@@ -87,16 +90,19 @@ class DequantizedArray:
         return numbers
 
     @property
-    def steps(self) -> Array:
-        """The distance between neighbouring levels, which is 0 for floats."""
+    def step_sizes(self) -> Array:
+        """The distance between neighbouring quantisation levels, as real numbers. 0 for unquantised floats."""
         if self.scales is None:
             return np.zeros((), np.float32)
         steps = np.abs(self.scales) if self.spacing is None else np.abs(self.scales) * self.spacing
         return np.asarray(steps + np.float32(_HALF_SCALE_STEP_ERROR) if self.has_half_scale else steps)
 
     @property
-    def is_clipped(self) -> Array:
-        """Which numbers are at the lowest or the highest level, where the source may lie far beyond."""
+    def is_at_extreme_level(self) -> Array:
+        """A boolean array that marks the numbers at the constant's lowest or highest quantised level.
+
+        Quantisation may have clipped these, so the original numbers may lie far beyond.
+        """
         if not self.ends:
             return np.zeros((), bool)
         return np.asarray((self.stored == self.ends[0]) | (self.stored == self.ends[1]))
@@ -127,7 +133,7 @@ def quantized_constants(
         origin = reachable_from([quantizer.quantized_tensor], data_movement_source)[-1]
         if quantizer.integer_input_use and parameters.stored(origin):
             if quantizer.slots.scale is None and quantizer.axis is not None and not quantizer.scale_use:
-                quantizer = quantizer._replace(scale_use=scale_behind_bias(quantizer.node))
+                quantizer = quantizer._replace(scale_use=weight_scale_use_after_bias_add(quantizer.node))
             yield origin, QuantizedConstant(origin, quantizer.node, quantizer)
     for node in program.nodes_with_op(*traits.QUANTIZED_WEIGHTS - traits.LAYOUTS.keys()):
         if (weights := node.input(0 if traits.has_trait(node.op, "indexes") else 1)) and parameters.stored(weights):
@@ -147,7 +153,7 @@ class QuantizedWeightReader:
             return None
         dtype, model = stored.stored_type, self.parameters.model
         if dtype in NUMBERS and dtype == self.parameters.type_of(value) and tensors.is_readable(model, tensor):
-            numbers = first_numbers(model, tensor, tensors.element_count(tensor))
+            numbers = read_first_numbers(model, tensor, tensors.element_count(tensor))
         elif (listed := self.parameters.read_numbers_of_any_size(value)) is not None and not (dtype or "").startswith(
             "float8"
         ):
@@ -185,12 +191,12 @@ class QuantizedWeightReader:
             if node.op == "GatherBlockQuantized":
                 return self._dequantize_gather_table(node, integers)
             if quantizer and node.op == "MatMulNBits":
-                return self._dequantize_nbits(quantizer, integers)
+                return self._dequantize_matmul_nbits(quantizer, integers)
         except (ValueError, IndexError, ZeroDivisionError):  # the shapes do not fit, and the runtime will refuse them
             return None
         spread = self.broadcast_scale_and_zero_point(quantizer, integers.shape) if quantizer else None
         return (
-            _dequantize_linear(integers, *spread, self._has_16_bit_scale(constant.scale_and_zero_point_inputs))
+            _make_dequantized_array(integers, *spread, self._has_16_bit_scale(constant.scale_and_zero_point_inputs))
             if spread
             else None
         )
@@ -198,7 +204,7 @@ class QuantizedWeightReader:
     def _has_16_bit_scale(self, parameters: list[Value]) -> bool:
         return any((stored := self.parameters.stored(value)) and stored.stored_type in HALVES for value in parameters)
 
-    def _dequantize_nbits(self, quantizer: Quantizer, packed: Array) -> DequantizedArray | None:
+    def _dequantize_matmul_nbits(self, quantizer: Quantizer, packed: Array) -> DequantizedArray | None:
         node, scales, zero_points = (
             quantizer.node,
             self.read_array(quantizer.scale),
@@ -217,7 +223,7 @@ class QuantizedWeightReader:
             np.array(2 ** (bits - 1), np.float32) if zero_points is None else expand_blocks_to_weight_shape(zero_points)
         )
         integers = _unpack_first_axis(np.ascontiguousarray(packed.reshape(columns, -1).T), bits)[:rows]
-        return _dequantize_linear(
+        return _make_dequantized_array(
             integers, expand_blocks_to_weight_shape(scales), centres, self._has_16_bit_scale(node.inputs[2:3])
         )
 
@@ -237,8 +243,8 @@ class QuantizedWeightReader:
             node.int_attribute("block_size", 128),
         )
         centres = np.array(centre if zero_points is None else zero_points, np.float32)
-        spread = (_make_broadcastable(each, blocks, integers.shape) for each in (scales, centres))
-        return _dequantize_linear(integers, next(spread), next(spread), self._has_16_bit_scale(node.inputs[2:3]))
+        spread = (_shape_quant_params_to_broadcast(each, blocks, integers.shape) for each in (scales, centres))
+        return _make_dequantized_array(integers, next(spread), next(spread), self._has_16_bit_scale(node.inputs[2:3]))
 
     def _dequantize_bnb4(self, node: Node, packed: Array) -> DequantizedArray | None:
         """Dequantise MatMulBnb4's weights. Each 4-bit code stands for a fraction of its block's largest magnitude.
@@ -269,7 +275,7 @@ class QuantizedWeightReader:
         if scales is None or zero_points is None:
             return None
         try:
-            return _make_broadcastable(scales, quantizer, shape), _make_broadcastable(
+            return _shape_quant_params_to_broadcast(scales, quantizer, shape), _shape_quant_params_to_broadcast(
                 zero_points.astype(np.float32), quantizer, shape
             )
         except (ValueError, IndexError):  # `invalid-quantization` says why
@@ -278,18 +284,26 @@ class QuantizedWeightReader:
 
 def _unpack_last_axis(packed: Array, bits: int) -> Array:
     """The unsigned numbers that are packed into bytes along the last axis, lowest bits first."""
-    return np.asarray(unpack_bits(packed.tobytes(), bits, signed=False)).reshape(*packed.shape[:-1], -1)
+    return np.asarray(unpack_sub_byte_integers(packed.tobytes(), bits, signed=False)).reshape(*packed.shape[:-1], -1)
 
 
 def _unpack_first_axis(packed: Array, bits: int) -> Array:
-    """The same for a matrix that is packed along its first axis: each row of bytes gives several rows of numbers."""
+    """Unpack a matrix of `bits`-bit unsigned integers that are packed into bytes along its first axis.
+
+    Each row of bytes gives several rows of numbers, lowest bits first.
+    """
     packed = packed.view(np.uint8)
     rows = [(packed >> place * bits) & (1 << bits) - 1 for place in range(8 // bits)]
     return np.stack(rows, axis=1).reshape(-1, packed.shape[1])
 
 
-def _dequantize_linear(integers: Array, scales: Array, zero_points: Array, has_half_scale: bool) -> DequantizedArray:
-    """Raises `ValueError` if the parameters do not broadcast against the integers."""
+def _make_dequantized_array(
+    integers: Array, scales: Array, zero_points: Array, has_half_scale: bool
+) -> DequantizedArray:
+    """Make the `DequantizedArray` that stands for `(integers - zero_points) * scales`.
+
+    Raises `ValueError` if the scales or zero points do not broadcast against the integers.
+    """
     if np.broadcast_shapes(integers.shape, scales.shape, zero_points.shape) != integers.shape:
         raise ValueError("there are more parameters than integers")
     with np.errstate(all="ignore"):
@@ -299,7 +313,7 @@ def _dequantize_linear(integers: Array, scales: Array, zero_points: Array, has_h
     return DequantizedArray(integers, scales, zero_points if zero_points.any() else None, None, has_half_scale, ends)
 
 
-def _make_broadcastable(numbers: Array, quantizer: Quantizer, shape: tuple[int, ...]) -> Array:
+def _shape_quant_params_to_broadcast(numbers: Array, quantizer: Quantizer, shape: tuple[int, ...]) -> Array:
     """Reshape or repeat scales or zero points so that they broadcast against a tensor of this shape."""
     axis = quantizer.axis or 0
     if numbers.size == 1:

@@ -4,7 +4,7 @@ from onnxlint.analysis.facts.facts import ProgramFacts
 from onnxlint.analysis.facts.rounding import CastEffect
 from onnxlint.analysis.typecheck.conflicts import TypeDoubtReason, TypeGuess, TypeResolution
 from onnxlint.ir.graph import TypeConstraint
-from onnxlint.model.dtypes import FLOATS, INTS, NUMBERS, holds
+from onnxlint.model.dtypes import FLOATS, INTS, NUMBERS, holds_all_values_of
 from onnxlint.ops import traits
 
 _REPLACEMENTS_FOR_FLOATS = ("float32", "float64", "int64", "int32")
@@ -15,14 +15,15 @@ _REPLACEMENTS_FOR_BOOL_COUNTS = ("int64", *_REPLACEMENTS_FOR_INTEGERS)
 def choose_type_that_op_accepts(
     constraint: TypeConstraint, resolution: TypeResolution, facts: ProgramFacts, wanted: str | None
 ) -> TypeResolution:
-    """A copy of `resolution` in which the type that the op rejects is replaced by the best that it accepts.
+    """A copy of `resolution` whose type, which the op rejects, is replaced by the best type that it accepts.
 
-    `wanted` is the type that the nodes downstream expect. If no type will do, the copy names the obstacle.
+    `wanted` is the type that the nodes downstream expect. If no accepted type is suitable, the copy's `obstacle` says
+    why.
     """
     op, rejected, allowed = constraint.op, resolution.type, constraint.allowed or frozenset()
 
     def are_exact_constants(type_: str) -> bool:
-        return all(facts.constants.fits_type(value, type_, CastEffect.EXACT) for value in constraint.operands)
+        return all(facts.constants.constant_fits_type(value, type_, CastEffect.EXACT) for value in constraint.operands)
 
     if rejected not in NUMBERS or not allowed & NUMBERS or resolution.obstacle:
         return resolution._replace(obstacle=resolution.obstacle or "no Cast leads to a type that the op accepts")
@@ -35,7 +36,7 @@ def choose_type_that_op_accepts(
         )
         if target in INTS and not constraint.outputs and CastEffect.TRUNCATED in fits:
             return resolution._replace(obstacle="a fraction is no count or index; the inputs may be in the wrong order")
-        return _resolve_to_only_allowed_type(op, resolution, target)
+        return _resolve_to_required_input_type(op, resolution, target)
     if wanted in allowed & INTS and are_exact_constants(wanted):
         return resolution._replace(type=wanted)
     counts = rejected == "bool" and op not in traits.SELECTS
@@ -53,7 +54,7 @@ def choose_type_that_op_accepts(
         return resolution._replace(type="float32")  # such as a root or a mean: the result is a rounded float anyway
     back = rejected if keeps_values else None
     for type_ in choices:
-        if holds(type_, rejected) or are_exact_constants(type_):
+        if holds_all_values_of(type_, rejected) or are_exact_constants(type_):
             lacks_kernel = type_ == "float64" and op in traits.LACKS_FLOAT64
             guess = TypeGuess(TypeDoubtReason.NO_FLOAT64_KERNEL) if lacks_kernel else resolution.guess
             return resolution._replace(type=type_, returns_to=back, guess=guess)
@@ -63,9 +64,9 @@ def choose_type_that_op_accepts(
 
 
 def _least_lossy_type_guess(rejected: str, choices: list[str]) -> TypeGuess | None:
-    """Pick the type in `choices` that loses least of the `rejected` type's values, and mark it as a guess.
+    """Guess which type in `choices` should replace the `rejected` type, when none can hold all its values.
 
-    This is for when no choice holds them all. None if no choice is suitable.
+    A float is preferred for a float, and a wide integer for an integer. None if no choice is suitable.
     """
     same_kind = [type_ for type_ in choices if (type_ in FLOATS) == (rejected in FLOATS)]
     if rejected in INTS and (widest := same_kind[1:2] or same_kind or choices[-1:]):
@@ -73,10 +74,11 @@ def _least_lossy_type_guess(rejected: str, choices: list[str]) -> TypeGuess | No
     return TypeGuess(TypeDoubtReason.FEWER_DIGITS, rejected, same_kind[0]) if same_kind else None
 
 
-def _resolve_to_only_allowed_type(op: str, resolution: TypeResolution, target: str) -> TypeResolution:
-    """A copy of `resolution` with the type `target`, the only one that the op's input accepts.
+def _resolve_to_required_input_type(op: str, resolution: TypeResolution, target: str) -> TypeResolution:
+    """A copy of `resolution` with the type `target`, which the op's input requires, as int64 for indices.
 
-    It is marked as a guess if a Cast may not be what the author meant, as for a uint8 mask used as indices.
+    It is marked as a guess if a Cast may not be what the author meant, as for a uint8 mask used as indices. For a bool
+    mask used as indices, the copy gets an obstacle instead of the type.
     """
     doubt = None
     if target in INTS and traits.has_trait(op, "indexes"):

@@ -16,7 +16,7 @@ from onnxlint.ir.constraints import (
 )
 from onnxlint.ir.graph import UNDEFINED, TypeConstraint, Use, Value, operand
 from onnxlint.ir.memo import MemoizedValueFunction, sort_by_analysis_cost, take_until_inclusive
-from onnxlint.model.dtypes import FLOATS, HALVES, INTS, NUMBERS, holds
+from onnxlint.model.dtypes import FLOATS, HALVES, INTS, NUMBERS, holds_all_values_of
 from onnxlint.ops import traits
 
 
@@ -30,9 +30,10 @@ class ExpectationStrength(IntEnum):
 
 
 class _TypeVote(NamedTuple):
-    """The type that one reader expects of a value, and how firmly.
+    """The type that one or more readers expect of a value, and how firmly.
 
-    The other two fields mean the same as the properties of those names in `TypeExpectation`.
+    `type_required_at_end` is a type that a model output or a fixed-type op input downstream requires.
+    `downstream_cast_type` is the type that a Cast downstream converts the value to.
     """
 
     strength: ExpectationStrength = ExpectationStrength.NONE
@@ -47,8 +48,8 @@ _NO_VOTE = _TypeVote()
 class TypeExpectation:
     """The type that the nodes downstream expect of a value, and how firmly.
 
-    `type` and `strength` can mostly be told from the next few nodes. The two properties may need a search far
-    downstream, and so are computed only when read.
+    `type` and `strength` can mostly be told from the next few nodes. `type_required_at_end` and `downstream_cast_type`
+    may need a search far downstream, and so are computed only when read.
     """
 
     def __init__(self, near: _TypeVote, far: Callable[[], _TypeVote]) -> None:
@@ -91,57 +92,59 @@ class ExpectedTypeAnalysis:
 
     def __init__(self, draft: FirstPassConflicts) -> None:
         self._draft, self.facts, self.types = draft, draft.facts, draft.facts.types
-        self._far = MemoizedValueFunction(type_dependents, self._vote_from_all_downstream, _NO_VOTE)
+        self._far = MemoizedValueFunction(type_dependents, self._type_vote_of_all_downstream, _NO_VOTE)
         # The same strength and type, from no more nodes than it takes.
         self._near = (
-            MemoizedValueFunction(self._downstream_values_to_vote_first, self._vote_from_nearest_readers, _NO_VOTE)
-            if draft.can_decide_from_nearest_readers
+            MemoizedValueFunction(self._values_that_type_vote_depends_on, self._type_vote_of_nearest_readers, _NO_VOTE)
+            if draft.nearest_readers_decide_types
             else self._far
         )
         self.strong_type: MemoizedValueFunction[str | None] = MemoizedValueFunction(
-            self._upstream_values_to_infer_first, self._infer_source_tensor_type, None
+            self._type_sources_to_analyse_first, self._infer_source_tensor_type, None
         )
         self._operands: dict[TypeConstraint, _OperandsByType] = {}
 
     def expectation_for_value(self, value: Value) -> TypeExpectation:
-        """What the nodes downstream expect of the value."""
+        """The type that the nodes downstream expect the value to have, and how firmly."""
         return TypeExpectation(self._near(value), lambda: self._far(value))
 
     def expectation_for_outputs(self, constraint: TypeConstraint) -> TypeExpectation:
-        """What the nodes downstream expect of the constraint's outputs."""
+        """The type that the nodes downstream expect of the outputs that share this type constraint, and how firmly."""
         return TypeExpectation(
-            _strongest_vote_on_outputs(constraint, self._near),
-            lambda: _strongest_vote_on_outputs(constraint, self._far),
+            _strongest_type_vote_on_outputs(constraint, self._near),
+            lambda: _strongest_type_vote_on_outputs(constraint, self._far),
         )
 
-    def _vote_from_all_downstream(self, value: Value) -> _TypeVote:
+    def _type_vote_of_all_downstream(self, value: Value) -> _TypeVote:
         votes = [
-            self._type_vote_of_use(use, lambda reader: _strongest_vote_on_outputs(reader, self._far))
+            self._type_vote_of_use(use, lambda reader: _strongest_type_vote_on_outputs(reader, self._far))
             for use in value.uses
         ]
-        return _strongest_vote(votes, self.types.intended(value))
+        return _strongest_type_vote(votes, self.types.intended(value))
 
-    def _downstream_values_to_vote_first(self, value: Value) -> Iterator[Value]:
+    def _values_that_type_vote_depends_on(self, value: Value) -> Iterator[Value]:
         for use in value.uses:
             if (reader := constraint_of_use(use)) and not self._type_forced_by_other_operands(reader, value):
                 yield from reader.outputs
-            if use is not value.uses[-1] and self._vote_demands_current_type(self._short_range_vote_of_use(use), value):
+            if use is not value.uses[-1] and self._vote_demands_current_type(
+                self._type_vote_of_use_from_nearby(use), value
+            ):
                 return
 
-    def _vote_from_nearest_readers(self, value: Value) -> _TypeVote:
+    def _type_vote_of_nearest_readers(self, value: Value) -> _TypeVote:
         votes = []
         for use in value.uses:
-            votes.append(self._short_range_vote_of_use(use))
+            votes.append(self._type_vote_of_use_from_nearby(use))
             if self._vote_demands_current_type(votes[-1], value):
                 break
-        return _strongest_vote(votes, self.types.intended(value))
+        return _strongest_type_vote(votes, self.types.intended(value))
 
-    def _short_range_vote_of_use(self, use: Use) -> _TypeVote:
+    def _type_vote_of_use_from_nearby(self, use: Use) -> _TypeVote:
         def vote_on_reader_outputs(reader: TypeConstraint) -> _TypeVote:
             return (
                 _NO_VOTE
                 if self._type_forced_by_other_operands(reader, operand(use))
-                else _strongest_vote_on_outputs(reader, self._near)
+                else _strongest_type_vote_on_outputs(reader, self._near)
             )
 
         return self._type_vote_of_use(use, vote_on_reader_outputs)
@@ -170,12 +173,12 @@ class ExpectedTypeAnalysis:
         strength, type_ = self._type_reader_expects_of_operand(constraint, value, below)
         return (
             _TypeVote(strength, type_, below.type_required_at_end, below.downstream_cast_type)
-            if type_ and constraint.accepts(type_)
+            if type_ and constraint.accepts_type(type_)
             else _NO_VOTE
         )
 
     def _type_forced_by_other_operands(self, constraint: TypeConstraint, value: Value) -> str | None:
-        """The type that the other operands force on `value`, whatever the nodes downstream expect. Otherwise None."""
+        """The type that a node's other operands force on `value` whatever is expected downstream, or None."""
         strong, weak, _ = self._other_operand_types(constraint, value)
         if annotated := _declared_output_type(constraint):
             return annotated if annotated in (*strong, *weak) else None
@@ -196,14 +199,16 @@ class ExpectedTypeAnalysis:
         clashes = {constraint for conflict in conflicts for constraint in conflict.constraints}
         firm = {self.strong_type(value) for constraint in clashes for value in constraint.operands}
         firm.update(mismatch.intended for mismatch in self._draft.mismatches)
-        return {type_ for type_ in NUMBERS for wide in firm if wide and wide != type_ and holds(wide, type_)}
+        return {
+            type_ for type_ in NUMBERS for wide in firm if wide and wide != type_ and holds_all_values_of(wide, type_)
+        }
 
     def _type_reader_expects_of_operand(
         self, constraint: TypeConstraint, value: Value, below: _TypeVote
     ) -> tuple[ExpectationStrength, str | None]:
-        """How firmly a node expects a type of its operand `value`, and which type, as a pair.
+        """Return (strength, type): which type a node expects its operand `value` to have, and how firmly.
 
-        That follows from the node's other operands, and from `below`, which is what is expected of its outputs.
+        That follows from the node's other operands, and from `below`, the type that is expected of the node's outputs.
         """
         strong, weak, hinted = self._other_operand_types(constraint, value)
         required = below.type if below.strength == ExpectationStrength.HARD else None
@@ -212,7 +217,7 @@ class ExpectedTypeAnalysis:
             return ExpectationStrength.HARD, annotated
         # A narrower tensor would be cast up to meet the requirement, unless it is a layer's weight.
         if strong and not (
-            required and holds(required, strong[0]) and not self.has_weight_of_type(constraint, strong[0])
+            required and holds_all_values_of(required, strong[0]) and not self.has_weight_of_type(constraint, strong[0])
         ):
             return ExpectationStrength.HARD, strong[0]
         if required or (below.strength == ExpectationStrength.SOFT and not weak):
@@ -251,7 +256,7 @@ class ExpectedTypeAnalysis:
                     group[type_].append(value)
         return self._operands[constraint]
 
-    def _upstream_values_to_infer_first(self, value: Value) -> Iterator[Value]:
+    def _type_sources_to_analyse_first(self, value: Value) -> Iterator[Value]:
         own = self.types.intended(value)
         return take_until_inclusive(
             lambda source: own and self.strong_type(source) == own, sort_by_analysis_cost(type_sources(value))
@@ -281,11 +286,13 @@ def _declared_output_type(constraint: TypeConstraint) -> str | None:
     return next((v.declared for v in constraint.outputs if v.declared and v.declared != UNDEFINED), None)
 
 
-def _strongest_vote_on_outputs(constraint: TypeConstraint, of_value: MemoizedValueFunction[_TypeVote]) -> _TypeVote:
-    return _strongest_vote([of_value(output) for output in constraint.outputs], None)
+def _strongest_type_vote_on_outputs(
+    constraint: TypeConstraint, of_value: MemoizedValueFunction[_TypeVote]
+) -> _TypeVote:
+    return _strongest_type_vote([of_value(output) for output in constraint.outputs], None)
 
 
-def _strongest_vote(votes: list[_TypeVote], own: str | None) -> _TypeVote:
+def _strongest_type_vote(votes: list[_TypeVote], own: str | None) -> _TypeVote:
     """Merge the types that several readers expect into one vote, in which the firmest expectation wins.
 
     In a tie, the vote for `own`, the value's current type, wins.

@@ -13,7 +13,7 @@ _MOST_LITERAL_BYTES = 16  # distinct values; more are quantised data, not number
 
 
 class OperandClassifier:
-    """The operands of one constraint with their types, and tests for what sort of operand each is."""
+    """Classifies a node's operands that must share one type: as constants, scalars, weights and so on."""
 
     def __init__(self, constraint: TypeConstraint, facts: ProgramFacts) -> None:
         self.op, self.facts, self.constants = constraint.op, facts, facts.constants
@@ -34,17 +34,19 @@ class OperandClassifier:
     def is_accidental_float64(self, value: Value, expected: TypeExpectation) -> bool:
         """Whether a float64 operand was probably meant to be float32, like a number from Python or NumPy."""
         constants = self.constants
-        if self.types[value] != "float64" or (constants.known(value) and not constants.fits_type(value, "float32")):
+        if self.types[value] != "float64" or (
+            constants.known(value) and not constants.constant_fits_type(value, "float32")
+        ):
             return False
         if self.facts.is_scalar(value):
             return self.op in traits.COMPARISONS or constants.is_float64_from_constants(value)
         # Weights that use their 64 bits, on their way to a float64 result, are no accident.
         is_required = expected.strength == ExpectationStrength.HARD and expected.type == "float64"
         return constants.is_float64_from_constants(value) and (
-            not is_required or constants.fits_type(value, "float32", CastEffect.EXACT)
+            not is_required or constants.constant_fits_type(value, "float32", CastEffect.EXACT)
         )
 
-    def looks_like_code_literal(self, value: Value) -> bool:
+    def is_scalar_or_unquantized_constant(self, value: Value) -> bool:
         """Whether the operand looks like numbers written in code: a scalar, or a constant that is not quantised."""
         return self.facts.is_scalar(value) or (
             bool(self.constants.known(value)) and not self.looks_like_quantized_weights(value)

@@ -33,7 +33,7 @@ from onnxlint.analysis.typecheck.intent.expectation import NO_EXPECTATION, Expec
 from onnxlint.analysis.typecheck.intent.operands import OperandClassifier
 from onnxlint.ir.constraints import cast_source, is_model_output
 from onnxlint.ir.graph import OPERATOR, Node, TypeConstraint, Value, operand
-from onnxlint.model.dtypes import ALL_FLOATS, BITS, FLOATS, HALVES, INTS, NUMBERS, common_supertype, holds
+from onnxlint.model.dtypes import ALL_FLOATS, BITS, FLOATS, HALVES, INTS, NUMBERS, common_supertype, holds_all_values_of
 from onnxlint.ops import traits
 
 _NO_COMMON_INTEGER = TypeResolution("int64", guess=TypeGuess(TypeDoubtReason.NO_COMMON_INTEGER))
@@ -62,7 +62,7 @@ class TypePromotion:
         """Choose the operands' common type by the first of the rules in this module's docstring that applies."""
         if not set(self.types.values()) <= NUMBERS:
             return self._resolve_uncastable_types()
-        if resolution := self._resolve_ints_holding_float_bits():
+        if resolution := self._reject_ints_holding_float_bits():
             return resolution
         if resolution := self._resolve_zero_point_clash():
             return resolution
@@ -85,13 +85,13 @@ class TypePromotion:
     def _resolve_uncastable_types(self) -> TypeResolution:
         """Choose a type for mismatched operands that include strings, sequences or others that no Cast converts."""
         computed = [type_ for value, type_ in self.types.items() if not value.stored_type]
-        choices = [type_ for type_ in (*computed, *self.types.values()) if self.constraint.accepts(type_)]
+        choices = [type_ for type_ in (*computed, *self.types.values()) if self.constraint.accepts_type(type_)]
         target = (choices or list(self.types.values()))[0]
         if all(self.facts.is_retypable(value, target) for value in self.types):
             return TypeResolution(target)
         return TypeResolution(target, obstacle="no Cast between these types keeps the values' meaning")
 
-    def _resolve_ints_holding_float_bits(self) -> TypeResolution | None:
+    def _reject_ints_holding_float_bits(self) -> TypeResolution | None:
         float_ = next((type_ for type_ in self.types.values() if type_ in ALL_FLOATS), None)
         for value in self.types:
             if float_ and (obstacle := float_bit_pattern_warning(self.facts, value, self.types[value], float_)):
@@ -112,7 +112,7 @@ class TypePromotion:
         if upstream_quantized_output(data[0]) and self.facts.is_retypable(data[0], stated):
             return TypeResolution(stated)
         own = self.types[data[0]]
-        if all(self.constants.fits_type(value, own) for value in zero_points):
+        if all(self.constants.constant_fits_type(value, own) for value in zero_points):
             return TypeResolution(own)
         return TypeResolution(own, obstacle=f"the zero point `{zero_points[0].name}` does not fit the data's {own}")
 
@@ -132,9 +132,9 @@ class TypePromotion:
         """Choose the type for comparing a tensor of type `own` with constant thresholds. None if no rule applies."""
 
         def are_exact_in(type_: str) -> bool:
-            return all(self.constants.fits_type(value, type_, CastEffect.EXACT) for value in thresholds)
+            return all(self.constants.constant_fits_type(value, type_, CastEffect.EXACT) for value in thresholds)
 
-        if are_exact_in(own) and own != "bool" and self.constraint.accepts(own):
+        if are_exact_in(own) and own != "bool" and self.constraint.accepts_type(own):
             return TypeResolution(own)
         # Rounding large integers to float32 cannot carry them across a small threshold.
         if own in INTS and all(map(self._is_float_constant_below_2_pow_23, thresholds)):
@@ -160,8 +160,12 @@ class TypePromotion:
             return None
         if target not in self.types.values() or not all(self._can_be_retyped_to(value, target) for value in self.types):
             return None
-        narrows_integers = target in INTS and not all(holds(target, type_) for type_ in self.types.values())
-        return None if narrows_integers and not self._is_safe_in_narrower_integer(target) else TypeResolution(target)
+        narrows_integers = target in INTS and not all(
+            holds_all_values_of(target, type_) for type_ in self.types.values()
+        )
+        return (
+            None if narrows_integers and not self._may_compute_in_narrower_integer(target) else TypeResolution(target)
+        )
 
     def _can_be_retyped_to(self, value: Value, target: str) -> bool:
         if target in FLOATS and (
@@ -175,8 +179,11 @@ class TypePromotion:
         )
         return not is_too_large and self.facts.is_retypable(value, target)
 
-    def _is_safe_in_narrower_integer(self, integer: str) -> bool:
-        """Whether computing the op in the narrower type `integer` gives the same as casting its result later."""
+    def _may_compute_in_narrower_integer(self, integer: str) -> bool:
+        """Whether the op may compute in the narrower type `integer`, rather than have its result cast afterwards.
+
+        That is allowed where both give the same numbers, and for an int32 offset, which hardly ever overflows.
+        """
         if self.operands.operands_with_type_in(FLOATS):
             return self.expected.type_required_at_end == integer and traits.same_result_in_integer_type(
                 self.op, integer
@@ -195,12 +202,12 @@ class TypePromotion:
         if self.constraint.kind == OPERATOR:
             computed = computed or {next(iter(self.types.values()))}
             is_zero_point = not self.constraint.outputs and computed <= INTS
-            if not is_zero_point or not all(map(self.constraint.accepts, computed)):
+            if not is_zero_point or not all(map(self.constraint.accepts_type, computed)):
                 return None
         if len(computed) != 1:
             return None
         (target,) = computed
-        all_fit = all(self.constants.fits_type(value, target) for value in self.operands.constant_operands())
+        all_fit = all(self.constants.constant_fits_type(value, target) for value in self.operands.constant_operands())
         return TypeResolution(target) if all_fit and target != "bool" else None
 
     def _choose_common_numeric_type(self) -> TypeResolution:
@@ -211,7 +218,7 @@ class TypePromotion:
                 TypeResolution(holder, origin=self._single_operand_to_blame(holder)) if holder else _NO_COMMON_INTEGER
             )
         target = self._common_float_type(floats)
-        if not all(map(self.operands.looks_like_code_literal, integers)):
+        if not all(map(self.operands.is_scalar_or_unquantized_constant, integers)):
             if not all(map(self.facts.is_scalar, floats)):
                 return self._resolve_int_vs_float_tensors(target)
             target = self._float_type_for_integer_tensors(integers, target)
@@ -222,17 +229,18 @@ class TypePromotion:
     def _widen_for_out_of_range_operand(self, target: str) -> TypeResolution | None:
         """Choose a wider type than `target` if a scalar or an integer operand does not fit `target`. Otherwise None."""
         for value in filter(self.operands.adopts_float_operand_type, self.types):
-            if not holds(target, self.facts.types.intended(value) or "") and self.operands.is_out_of_range_for(
-                value, target
-            ):
+            if not holds_all_values_of(
+                target, self.facts.types.intended(value) or ""
+            ) and self.operands.is_out_of_range_for(value, target):
                 wide = "float64" if self.facts.has_constant_out_of_range(value, "float32") else "float32"
                 return TypeResolution(wide, origin=value, is_for_range=True)
         return None
 
     def _resolve_int_vs_float_tensors(self, float_: str) -> TypeResolution:
-        """Choose the type for an integer tensor that is combined with a float tensor, which is usually `float_`.
+        """Choose the type in which to combine an integer tensor with a float tensor; normally the type `float_`.
 
-        Another operand's type wins if a model output, or an op input that allows only one type, requires it.
+        Another operand's type wins if the nodes downstream firmly expect it. For an integer type, a model output or an
+        op input that allows only one type must require it.
         """
         required = self.expected.type if self.expected.strength == ExpectationStrength.HARD else None
         is_met = required in FLOATS or required == self.expected.type_required_at_end
@@ -253,7 +261,9 @@ class TypePromotion:
         """
         if self.expected.type == "float64":
             return "float64"
-        too_narrow = scalar_type in HALVES and not all(holds(scalar_type, self.types[value]) for value in integers)
+        too_narrow = scalar_type in HALVES and not all(
+            holds_all_values_of(scalar_type, self.types[value]) for value in integers
+        )
         return "float32" if too_narrow else scalar_type
 
     def _common_float_type(self, floats: list[Value]) -> str:
@@ -266,11 +276,13 @@ class TypePromotion:
             return type_holding_all(strong or floats)
         target = self._narrow_type_intended_for_layer(strong) or type_holding_all(computed)
         constants = (value for value in strong if self.constants.known(value))
-        weights = [value for value in constants if not self.constants.fits_type(value, target, CastEffect.EXACT)]
+        weights = [
+            value for value in constants if not self.constants.constant_fits_type(value, target, CastEffect.EXACT)
+        ]
         return common_supertype([target, *(self.types[value] for value in weights)]) or "float64"
 
     def _narrow_type_intended_for_layer(self, tensors: list[Value]) -> str | None:
-        """The narrowest operand type of a MatMul, Conv or the like, if the model shows that it was meant; or None.
+        """The narrowest operand type of a MatMul, Conv or the like, if the op was meant to run in it; else None.
 
         The evidence includes the declared result type, the weights' type, and what the nodes downstream expect.
         """
@@ -311,7 +323,7 @@ class TypePromotion:
         return expected.strength != ExpectationStrength.HARD and expected.downstream_cast_type not in (None, narrow)
 
     def _single_operand_to_blame(self, target: str) -> Value | None:
-        """The one operand to report as the cause of the type conflict.
+        """The one operand to report as the cause of the type conflict, given the common type `target`.
 
         None means that every operand whose type has to change is a cause.
         """

@@ -13,7 +13,7 @@ from onnxlint.analysis.typecheck.intent.expectation import (
 )
 from onnxlint.analysis.typecheck.intent.promotion import TypePromotion
 from onnxlint.ir.graph import UNDEFINED, TypeConstraint, Value
-from onnxlint.model.dtypes import FLOATS, NUMBERS, QUANTIZED, holds
+from onnxlint.model.dtypes import FLOATS, NUMBERS, QUANTIZED, holds_all_values_of
 
 
 class IntendedTypeResolver:
@@ -36,7 +36,7 @@ class IntendedTypeResolver:
         else:  # rejected together, so one conflict: the constants only match the tensor
             tensor = min(types, key=lambda value: bool(self._facts.constants.known(value)))
             resolution = TypeResolution(types[tensor], origin=tensor)
-        if constraint.accepts(resolution.type):
+        if constraint.accepts_type(resolution.type):
             return resolution
         expected = self._expectation_for_outputs(constraint)
         return choose_type_that_op_accepts(
@@ -67,7 +67,7 @@ class IntendedTypeResolver:
             is_unsigned_by_default(value) and declared in QUANTIZED
         ):  # the annotation is all that says which sign was meant
             return True
-        if expected.type != declared or (taint and holds(declared, found)):
+        if expected.type != declared or (taint and holds_all_values_of(declared, found)):
             return False
         if not {found, declared} <= NUMBERS:
             return facts.is_retypable(value, declared)
