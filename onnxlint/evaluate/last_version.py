@@ -13,7 +13,7 @@ from onnxlint.evaluate.reference import ReferenceModel
 from onnxlint.evaluate.request import MeasureRequest
 from onnxlint.evaluate.result import describe_cases
 from onnxlint.evaluate.run import DEPLOYED, RunCounter
-from onnxlint.evaluate.twin import UnroundedModelRunner, whole_model_slice_for_samples
+from onnxlint.evaluate.twin import UnroundedModelRunner, slice_with_sampled_inputs
 from onnxlint.model.errors import MeasurementInputError
 from onnxlint.runtime.emulation.cuts import GraphSlice, whole_model_slice
 from onnxlint.runtime.failures import RunError
@@ -38,7 +38,7 @@ def measure_output_drift(typing: TypeCheckResult, old: ReferenceModel, request: 
     policy = policies.last_version_policy(typing, request)
     try:
         samples = list(read_samples(request, typing.program))
-        cut = _restrict_to_shared_outputs(whole_model_slice_for_samples(typing, samples), old)
+        cut = _restrict_to_shared_outputs(slice_with_sampled_inputs(typing, samples), old)
         evaluator = Evaluator(typing, cut, policy, RunCounter(request.progress))
         evaluator.begin_step("comparing with the last version", is_search=False)
         twin = UnroundedModelRunner(evaluator, wants_peaks=False)

@@ -17,7 +17,7 @@ from onnxlint.evaluate.plan.sample_files import read_samples
 from onnxlint.evaluate.reference import ReferenceModel
 from onnxlint.evaluate.request import MeasureRequest
 from onnxlint.evaluate.run import EXACT, Baseline, RunConfiguration, RunCounter
-from onnxlint.evaluate.twin import UnroundedModelRunner, whole_model_slice_for_samples
+from onnxlint.evaluate.twin import UnroundedModelRunner, slice_with_sampled_inputs
 from onnxlint.ir.flow import has_random_nodes
 from onnxlint.ir.graph import Value
 from onnxlint.model.errors import ModelError
@@ -65,9 +65,7 @@ def run_on_provider(
     )
     result, samples = ProviderRunResult(request.provider, policy.tolerance), list(read_samples(request, typing.program))
     try:
-        evaluator = Evaluator(
-            typing, whole_model_slice_for_samples(typing, samples), policy, RunCounter(request.progress)
-        )
+        evaluator = Evaluator(typing, slice_with_sampled_inputs(typing, samples), policy, RunCounter(request.progress))
         evaluator.begin_step(f"running on {request.provider}", is_search=False)
         twin = UnroundedModelRunner(evaluator, wants_peaks=False)
         exact = twin.run_samples_and_realistic_cases(samples)

@@ -42,7 +42,7 @@ _MOST_NAN = 0.5  # of an output in exact arithmetic; with more, agreeing with th
 _NEAR = 8  # values upstream of a NaN, among which its cause is looked for
 
 
-def whole_model_slice_for_samples(typing: TypeCheckResult, samples: Sequence[RawSample]) -> GraphSlice:
+def slice_with_sampled_inputs(typing: TypeCheckResult, samples: Sequence[RawSample]) -> GraphSlice:
     """The input and output names with which to run the whole model on these samples.
 
     An input that has a default is included only if every sample gives it.

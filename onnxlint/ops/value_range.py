@@ -106,7 +106,7 @@ class ValueRange(NamedTuple):
 UNKNOWN = ValueRange()
 
 
-def largest_finite(dtype: str) -> float:
+def overflow_limit(dtype: str) -> float:
     """The largest finite number of a float type. For float64 it is taken to be infinite."""
     return _LARGEST[dtype]
 

@@ -6,7 +6,7 @@ from onnxlint.evaluate.evaluator import Evaluator
 from onnxlint.evaluate.plan.sample_files import read_samples
 from onnxlint.evaluate.request import MeasureRequest
 from onnxlint.evaluate.run import RunConfiguration
-from onnxlint.evaluate.twin import UnroundedModelRunner, whole_model_slice_for_samples
+from onnxlint.evaluate.twin import UnroundedModelRunner, slice_with_sampled_inputs
 from onnxlint.runtime.emulation.cuts import stored_tensors_read_by, total_weight_bytes
 from onnxlint.runtime.emulation.overrides import EmulationOverrides
 from onnxlint.runtime.emulation.quantizers import is_skippable_quantizer
@@ -26,7 +26,7 @@ def describe_fusion_difference(typing: TypeCheckResult, request: MeasureRequest 
         raise RunError(FailureCause.LARGE, f"it has {size / 2**20:,.0f} MiB of weights")
     samples = list(read_samples(request, typing.program)) if request else []
     evaluator = Evaluator(
-        typing, whole_model_slice_for_samples(typing, samples), policies.graph_optimization_policy(typing)
+        typing, slice_with_sampled_inputs(typing, samples), policies.graph_optimization_policy(typing)
     )
     # The quantisers still clip in this twin, since generated inputs are often clipped, which is no noise.
     twin = UnroundedModelRunner(

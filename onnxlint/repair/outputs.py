@@ -67,7 +67,10 @@ class OutputComparison:
         return sum(min(_error_for_ranking(outcome), 1.0) for outcome in self.failing)
 
     def improves_on(self, other: "OutputComparison") -> bool:
-        """Whether this repair's total error is over 20% lower than the other's, which justifies a slower model."""
+        """Whether the summed error of this repair's failing cases is a fifth below the other's.
+
+        Each counts as 1 at most. Only such a gain justifies a slower model.
+        """
         return self._sum_of_failing_case_errors < (1 - _MIN_ERROR_REDUCTION) * other._sum_of_failing_case_errors
 
     def describe_crash_or_new_nan(self) -> str | None:

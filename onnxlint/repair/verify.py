@@ -191,7 +191,10 @@ class RepairVerifier:
     def verify(
         self, lint: LintResult, applied: Collection[ProblemKey], meanwhile: Callable[[], object] | None = None
     ) -> Verification:
-        """Check a repair's findings, measurement and validity. `meanwhile` is called while ONNX Runtime loads it."""
+        """Fail a repair if it has worse findings or a larger error than the original, or is less valid.
+
+        `meanwhile` is called while ONNX Runtime loads it.
+        """
         if failure := self._why_lint_is_worse(lint, applied) or why_measured_worse(self.lint, lint):
             return Verification(failure=failure)
         return self.check_validity(lint, meanwhile)

@@ -43,8 +43,8 @@ def trace_step_lines(steps: tuple[TraceStep, ...], shorten: Callable[[str], str]
 def _format_trace_steps(
     steps: tuple[TraceStep, ...], shorten: Callable[[str], str], width: int | None
 ) -> Iterator[tuple[str, str]]:
-    names = [_escape_and_truncate(shorten(step.name), width and _LONGEST_NAME) for step in steps]
-    types = [_escape_and_truncate(step.type, _LONGEST_TYPE) for step in steps]
+    names = [_printable_short_label(shorten(step.name), width and _LONGEST_NAME) for step in steps]
+    types = [_printable_short_label(step.type, _LONGEST_TYPE) for step in steps]
     name_width, type_width = max(map(len, names), default=0), max(map(len, types), default=0)
     remarks = [f"   {step.remark}" if step.remark else "" for step in steps]
     codes = []
@@ -67,9 +67,9 @@ def _truncate_call_arguments(call: str, most: int | None) -> str:
     while most and len(text) > most and ", " in kept and call.endswith(")"):
         kept = kept.rpartition(", ")[0]
         text = f"{kept}, ...)"
-    return _escape_and_truncate(text, most)
+    return _printable_short_label(text, most)
 
 
-def _escape_and_truncate(text: str, most: int | None) -> str:
+def _printable_short_label(text: str, most: int | None) -> str:
     """Escape a text for printing, then truncate it to `most` characters. Escaping is first, as it adds length."""
     return sanitize_text(sanitize_text(text), most) if most else sanitize_text(text)

@@ -42,7 +42,7 @@ def lay_out_diagram(steps: tuple[TraceStep, ...]) -> tuple[list[DiagramBox], lis
             type_ = steps[source].type.partition("[")[0]
             color = _COLORS.get(type_, _INTEGER_COLOR if "int" in type_ else _OTHER_COLOR)
             declared = steps[source].declared and f"declared {steps[source].declared}"
-            label = _escape_and_truncate(
+            label = _printable_short_label(
                 ", ".join(filter(None, (type_, f"{step.skipped} more" if step.skipped else declared)))
             )
             edges.append(DiagramArrow(source, number, label, color, bool(step.skipped)))
@@ -73,11 +73,11 @@ def _box_for_trace_step(step: TraceStep, row: int) -> DiagramBox:
         step.op in ("Constant", "initializer") and step.definition != "..." and len(valued) <= _MAX_LABEL_LENGTH
     )
     return DiagramBox(
-        _escape_and_truncate(valued if shows_value else step.op), _escape_and_truncate(step.name), mark, row
+        _printable_short_label(valued if shows_value else step.op), _printable_short_label(step.name), mark, row
     )
 
 
-def _escape_and_truncate(text: str) -> str:
+def _printable_short_label(text: str) -> str:
     """Escape a text, then truncate it to fit a label. Escaping is first, as it adds length."""
     return sanitize_text(sanitize_text(text), _MAX_LABEL_LENGTH)
 

@@ -5,13 +5,13 @@ from collections.abc import Iterator, Sequence
 from html import escape
 from itertools import groupby
 
-from onnxlint.ops.value_range import largest_finite
+from onnxlint.ops.value_range import overflow_limit
 from onnxlint.report.measured import PlotPoint
 from onnxlint.report.text import sanitize_text
 
 _WIDTH, _HEIGHT = 1180, 320
 _LEFT, _RIGHT, _TOP, _BOTTOM = 76, 12, 12, 30
-_FLOAT16_LIMIT = largest_finite("float16")
+_FLOAT16_LIMIT = overflow_limit("float16")
 # In powers of ten. What lies beyond, such as a float32 mask, is drawn on the edge and does not squeeze the rest.
 _LOWEST_EXPONENT, _HIGHEST_EXPONENT = -8, 12
 _MAX_TICKS, _LINE_HEIGHT = 8, 13

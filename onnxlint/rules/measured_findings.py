@@ -17,7 +17,7 @@ from onnxlint.evaluate.result import (
 from onnxlint.ir.graph import Value
 from onnxlint.model.dtypes import SIGNIFICANT_BITS
 from onnxlint.model.sample_names import default_sample_path
-from onnxlint.ops.value_range import largest_finite, smallest_normal
+from onnxlint.ops.value_range import overflow_limit, smallest_normal
 from onnxlint.rules.base import Context, Diagnostic, Fix
 from onnxlint.rules.lost_constants import describe_widening_fix
 from onnxlint.rules.wording import CUSTOM_OPS_ADVICE
@@ -67,11 +67,11 @@ def _describe_16_bit_failure(context: Context, origin: ErrorOrigin) -> str:
         reach = f"{2 ** SIGNIFICANT_BITS[type_]:,}"
         return f"the target works out the positions of `{name}` in {type_}, which skips integers past {reach}"
     if origin.is_inner_sum and origin.damage is PrecisionLossKind.OVERFLOW:
-        limit = f"past {type_}'s limit of {_format_number(largest_finite(type_))}"
+        limit = f"past {type_}'s limit of {_format_number(overflow_limit(type_))}"
         return f"the target adds up `{name}` in {type_}, where the sum reaches {_format_number(peak)}, {limit}"
     if origin.damage is PrecisionLossKind.OVERFLOW:
         return (
-            f"`{name}` reaches {_format_number(peak)}, past {type_}'s limit of {_format_number(largest_finite(type_))}"
+            f"`{name}` reaches {_format_number(peak)}, past {type_}'s limit of {_format_number(overflow_limit(type_))}"
         )
     if origin.damage is PrecisionLossKind.CONSTANT:
         return f"the constant `{name}` {_describe_gap_to_reference(context, origin.value)}"

@@ -12,7 +12,7 @@ from onnxlint.evaluate.request import MeasureRequest
 from onnxlint.evaluate.result import Measurement
 from onnxlint.evaluate.rounding import RoundingCheck
 from onnxlint.evaluate.run import RunCounter
-from onnxlint.evaluate.twin import UnroundedModelRunner, whole_model_slice_for_samples
+from onnxlint.evaluate.twin import UnroundedModelRunner, slice_with_sampled_inputs
 from onnxlint.runtime.emulation.inner_sums import ops_summing_in_16_bits
 from onnxlint.runtime.failures import RunError
 
@@ -32,7 +32,7 @@ def measure_model(
         if is_only_quantized:
             return _measure_quantization(typing, samples, request, reference, targets, counter)
         twin = UnroundedModelRunner(
-            Evaluator(typing, whole_model_slice_for_samples(typing, samples), policy, counter, kernels)
+            Evaluator(typing, slice_with_sampled_inputs(typing, samples), policy, counter, kernels)
         )
         if not is_quantized(typing.program):
             return RoundingCheck(twin, request, reference).run(samples)
@@ -56,7 +56,7 @@ def _measure_quantization(
     from onnxlint.quantization.measuring import QuantizationCheck
 
     evaluator = Evaluator(
-        typing, whole_model_slice_for_samples(typing, samples), policies.quantization_policy(typing, request), counter
+        typing, slice_with_sampled_inputs(typing, samples), policies.quantization_policy(typing, request), counter
     )
     is_for_cpu = not targets or "ort-cpu" in targets
     return QuantizationCheck(evaluator, reference, is_for_cpu=is_for_cpu, wants_headroom=request.wants_headroom).run(

@@ -4,12 +4,15 @@ import numpy as np
 import pytest
 
 from onnxlint.analysis.facts.idioms.masks import CONVERTED_MASK
+from onnxlint.analysis.typecheck.checker import typecheck
 from onnxlint.engine.conversion.constants import convert_constants
+from onnxlint.ir.build import build_program
 from onnxlint.model import arrays, external
 from onnxlint.model.model import open_model
 from tests.conversion.graphs import F, graph
-from tests.runtime.support import typed
+from tests.runtime.support import typed, with_weights
 from tests.samples import write_with_data
+from tests.support import write
 
 INF = np.inf
 MASKING = "m = Add(x, k)  y = Softmax(m)"
@@ -93,3 +96,12 @@ def test_a_constant_whose_data_is_not_at_hand_is_left_alone():
         assert [value.name for value in convert_constants(typed(opened).facts, "float16", ".", lambda: None)] == [
             "scale"
         ]
+
+
+def test_one_number_that_is_too_large_counts_wherever_it_lies_in_a_large_constant():
+    k = np.ones(600_000, F)
+    k[0] = 70_000
+    write("m.onnx", with_weights("g (float[N] x) => (float[N] y) { y = Mul(x, k) }", k=k))
+    with open_model("m.onnx") as model:
+        (found,) = convert_constants(typecheck(build_program(model)).facts, "float16", ".", lambda: None).values()
+    assert found.is_too_large and not found.survives

@@ -185,8 +185,9 @@ def test_a_function_is_reached_with_the_graph_that_calls_it():
         ("@ = Mul(x, gain)", 30_000, True),
         ("a = Add(x, gain)  @ = Sub(a, gain)", 4096, True),
         ("a = Neg(x)  @ = Sqrt(a)", 1, True),
+        ("a = Add(x, gain)  @ = Softmax(a)", [0, -60_000], False),
     ],
-    ids=["sound", "near the limit", "wrong", "not a number"],
+    ids=["sound", "near the limit", "wrong", "not a number", "a mask"],
 )
 @pytest.mark.parametrize("converts_io", [False, True])
 def test_a_forced_branch_is_doubted_unless_it_is_right_with_room_to_spare(then, gain, is_doubtful, converts_io):

@@ -282,3 +282,9 @@ def test_a_growing_sum_stays_wide_beside_a_gemm_of_two_activations(opset):
     }"""
     result = onnxlint.convert(with_weights(text, opset, w=normal(8, 8), b=normal(8)), "float16")
     assert (types(result.model, "MatMul"), types(result.model, "ReduceSum")) == ([HALF], [FLOAT])
+
+
+def test_an_output_that_a_large_constant_is_added_to_keeps_its_type():
+    text = "g (float[T, 8] x) => (float[T, 8] y) { h = MatMul(x, w)  y = Add(h, price) }"
+    result = onnxlint.convert(with_weights(text, w=normal(8, 8), price=F(300_000)), "float16", convert_io=True)
+    assert interface(result.model)[-1] == ("y", FLOAT) and not result.findings

@@ -6,7 +6,7 @@ from onnxlint.evaluate.run import Baseline
 from onnxlint.evaluate.twin import (
     UnroundedModelRunner,
     describe_constant_behind_non_finite,
-    whole_model_slice_for_samples,
+    slice_with_sampled_inputs,
 )
 from onnxlint.model.errors import MeasurementInputError
 from onnxlint.runtime.failures import RunError
@@ -28,7 +28,7 @@ def by_name(peaks):
 )
 def test_an_input_with_a_default_is_fed_if_every_sample_has_it(samples, fed):
     assert (
-        whole_model_slice_for_samples(
+        slice_with_sampled_inputs(
             graph("g (float[1] x, float[1] w = {1}) => (float[1] y) { y = Mul(x, w) }"), samples
         ).inputs
         == fed

@@ -11,7 +11,7 @@ from onnxlint.evaluate.evaluator import Evaluator
 from onnxlint.evaluate.plan.sample_files import RawSample
 from onnxlint.evaluate.reference import ReferenceModel
 from onnxlint.evaluate.request import MeasureRequest
-from onnxlint.evaluate.twin import whole_model_slice_for_samples
+from onnxlint.evaluate.twin import slice_with_sampled_inputs
 from onnxlint.precision.rewrites import DropQdqPair, ScalePerChannel, ScalePerToken, ShiftInt8ToUint8
 from onnxlint.quantization.fusion import describe_fusion_difference
 from onnxlint.quantization.measuring import QuantizationCheck
@@ -38,7 +38,7 @@ def measurement(proto, feeds=None, reference=None, tolerance=0.1, is_for_cpu=Fal
     typing, samples = typed(proto), [RawSample("sample", feeds)] if feeds else []
     evaluator = Evaluator(
         typing,
-        whole_model_slice_for_samples(typing, samples),
+        slice_with_sampled_inputs(typing, samples),
         policies.quantization_policy(typing, MeasureRequest(tolerance=tolerance)),
     )
     source = reference and ReferenceModel(typed(reference), "source")

@@ -24,7 +24,7 @@ from onnxlint.ir.graph import TypeConstraint, Use, Value, operand
 from onnxlint.ir.memo import MemoizedValueFunction
 from onnxlint.model.dtypes import FLOATS, INTS, holds_all_values_of
 from onnxlint.ops import traits
-from onnxlint.ops.value_range import INF, RangeFitsType, largest_finite, smallest_usable_magnitude
+from onnxlint.ops.value_range import INF, RangeFitsType, overflow_limit, smallest_usable_magnitude
 
 # Added to a score of any size, a mask of up to this share of the limit leaves a wholly masked row finite.
 _LARGEST_MASK_SHARE = 0.5
@@ -173,7 +173,7 @@ class NarrowingJudge:
         masks = [
             estimate for estimate in map(self._estimate, constraint.operands) if not estimate.is_rounded_activation
         ]
-        return all(mask.range.peak <= _LARGEST_MASK_SHARE * largest_finite(self.narrow) for mask in masks)
+        return all(mask.range.peak <= _LARGEST_MASK_SHARE * overflow_limit(self.narrow) for mask in masks)
 
     def _overflow_or_underflow_risk(self, value: Value) -> NarrowingRisk | None:
         if self.narrow not in FLOATS or self._estimate(value).may_overflow(self.narrow):

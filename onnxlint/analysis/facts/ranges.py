@@ -24,7 +24,7 @@ from onnxlint.ops.value_range import (
     UNKNOWN,
     ValueRange,
     integer_range,
-    largest_finite,
+    overflow_limit,
     range_between,
     single_number_range,
     smallest_usable_magnitude,
@@ -69,7 +69,7 @@ class RangeEstimate(NamedTuple):
     def may_overflow(self, dtype: str) -> bool:
         """Whether the value may be too large for this float type. An activation is allowed a small margin."""
         slack = assumptions.DATA_SLACK if self.is_rounded_activation else 0
-        return self.range.peak > largest_finite(dtype) * (1 + slack)
+        return self.range.peak > overflow_limit(dtype) * (1 + slack)
 
     def may_underflow(self, dtype: str) -> bool:
         """Whether the value may hold a number that affects the results, and is too close to zero for this type."""

@@ -25,7 +25,7 @@ from onnxlint.evaluate.twin import HEADROOM
 from onnxlint.ir.graph import Node, Value
 from onnxlint.model import data_file
 from onnxlint.model.model import Model
-from onnxlint.ops.value_range import largest_finite
+from onnxlint.ops.value_range import overflow_limit
 from onnxlint.precision.solver import SolverOptions, solve_types
 from onnxlint.repair.editor import build_edits
 from onnxlint.repair.emit import build_edited_proto
@@ -252,6 +252,6 @@ def _inputs_too_large_for_half(samples: Sequence[InputCase], half: str) -> set[s
     for name, feed in (entry for case in samples for entry in case.feeds.items()):
         if isinstance(feed, np.ndarray) and feed.dtype.kind == "f":
             numbers = feed[np.isfinite(feed) & (feed > FLOAT32_MASK)]
-            if np.abs(numbers).max(initial=0) > largest_finite(half) / HEADROOM:
+            if np.abs(numbers).max(initial=0) > overflow_limit(half) / HEADROOM:
                 names.add(name)
     return names

@@ -16,7 +16,7 @@ from onnxlint.model import arrays, external, tensors
 from onnxlint.model.payloads import RAW_DATA, LazyBytes, TensorPayload
 from onnxlint.model.proto import TensorProto
 from onnxlint.model.wire import ByteSpan
-from onnxlint.ops.value_range import largest_finite, smallest_usable_magnitude
+from onnxlint.ops.value_range import overflow_limit, smallest_usable_magnitude
 
 
 class ConvertedConstant(NamedTuple):
@@ -59,7 +59,7 @@ def _convert_constant(
         nonlocal is_clamped, peak
         for chunk in filter(len, arrays.read_array_chunks(model, tensor)):
             low, high = _finite_min_and_max(chunk)
-            if is_mask and low < -largest_finite(half):
+            if is_mask and low < -overflow_limit(half):
                 chunk = np.where(np.isfinite(chunk) & (chunk < CONVERTED_MASK), np.float32(CONVERTED_MASK), chunk)
                 low, is_clamped = CONVERTED_MASK, True
             peak = max(peak, -low, high)
@@ -80,11 +80,11 @@ def _convert_constant(
         stream = LazyBytes(file.tell() - start, read, (file.name, start))
         result.raw_data = model.payloads.add(TensorPayload(RAW_DATA, stream))
     is_lost = (
-        peak > largest_finite(half)
+        peak > overflow_limit(half)
         or 0 < peak < smallest_usable_magnitude(half)
         or (facts.is_scalar(value) and _rounds_to_one(peak, half))
     )
-    return ConvertedConstant(result, not is_lost, wide, peak > largest_finite(half))
+    return ConvertedConstant(result, not is_lost, wide, peak > overflow_limit(half))
 
 
 def _rounds_to_one(number: float, half: str) -> bool:

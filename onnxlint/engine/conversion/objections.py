@@ -19,7 +19,7 @@ from onnxlint.ir.graph import Node, TypeConstraint, Value, operand
 from onnxlint.model.errors import ModelError
 from onnxlint.ops import traits
 from onnxlint.ops.catalog import OPS
-from onnxlint.ops.value_range import largest_finite
+from onnxlint.ops.value_range import overflow_limit
 from onnxlint.runtime.emulation.cuts import stored_tensors_read_by, total_weight_bytes, with_nested_nodes
 from onnxlint.runtime.emulation.inner_sums import KNOWN_TARGETS, ops_summing_in_16_bits
 
@@ -184,7 +184,7 @@ def risky_nodes_from_graph(
     )
     for idiom in facts.idiom_finder.patterns_needing_float32:
         yield from ((node, _FOR_IDIOMS.get(idiom.reason, KeepFloat32Reason.POSITIONS)) for node in idiom.nodes)
-    for count in facts.idiom_finder.position_analysis.float_positions_that_may_exceed(largest_finite(half)):
+    for count in facts.idiom_finder.position_analysis.float_positions_that_may_exceed(overflow_limit(half)):
         light = [node for node in reader_nodes([count]) if node.op not in traits.HEAVY]
         # What is divided by such a count is as large.
         totals = (value for node in light for value in node.inputs if traits.has_trait(value.producer_op, "reduces"))

@@ -16,7 +16,7 @@ from onnxlint.evaluate.regions import input_specs_of_graph_cut
 from onnxlint.evaluate.request import MeasureRequest
 from onnxlint.evaluate.run import ModelRunner, RunConfiguration, RunCounter, is_small_model
 from onnxlint.evaluate.running.resizing import DynamicAxis, case_with_scaled_axis_sizes, find_dynamic_axes
-from onnxlint.evaluate.twin import HEADROOM, whole_model_slice_for_samples
+from onnxlint.evaluate.twin import HEADROOM, slice_with_sampled_inputs
 from onnxlint.ir.graph import Node, Scope, Use
 from onnxlint.model.dtypes import FLOATS, SIGNIFICANT_BITS
 from onnxlint.model.errors import MeasurementInputError
@@ -96,7 +96,7 @@ def overrides_forcing_branches(conditions: Mapping[Node, bool]) -> EmulationOver
 class _SumAndBranchProber:
     def __init__(self, typing: TypeCheckResult, request: MeasureRequest) -> None:
         raw = list(read_samples(request, typing.program))
-        cut = whole_model_slice_for_samples(typing, raw)
+        cut = slice_with_sampled_inputs(typing, raw)
         # With the values that excuses look at, the first run also serves as the baseline for the result.
         cut = WatchedInnerValues.needed_for_comparison(
             typing, cut, policies.float_rounding_policy(typing, request).excuses

@@ -23,7 +23,7 @@ from onnxlint.evaluate.running.reshapes import Targets, constant_reshape_targets
 from onnxlint.evaluate.running.resizing import RunsAtTwoSizes, UnresizableAxis, find_dynamic_axes, try_other_axis_sizes
 from onnxlint.evaluate.running.stale import inner_values_with_declared_shape
 from onnxlint.evaluate.running.working import find_case_that_runs
-from onnxlint.evaluate.twin import whole_model_slice_for_samples
+from onnxlint.evaluate.twin import slice_with_sampled_inputs
 from onnxlint.runtime.failures import RunError, RunFailure
 from onnxlint.runtime.inputs.draws import InputGenerator
 
@@ -54,7 +54,7 @@ def check_model_runs(typing: TypeCheckResult, request: MeasureRequest, others: O
     counter = RunCounter(request.progress)
     counter.step = "running"
     try:
-        cut = whole_model_slice_for_samples(typing, samples)
+        cut = slice_with_sampled_inputs(typing, samples)
         inputs = InputGenerator(typing.facts, input_specs_of_graph_cut(typing, cut))
         cases = [case_from_sample(sample, inputs) for sample in samples]
         # With the values that excuses look at, the run also serves as the baseline for the model's variants.

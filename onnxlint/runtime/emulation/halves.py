@@ -8,9 +8,9 @@ from numpy.typing import NDArray
 
 from onnxlint.model.arrays import bfloat16_bits
 from onnxlint.model.dtypes import BITS, HALVES, innermost_type
-from onnxlint.ops.value_range import largest_finite
+from onnxlint.ops.value_range import overflow_limit
 
-LARGEST_HALF_VALUES = {dtype: largest_finite(dtype) for dtype in HALVES}
+LARGEST_HALF_VALUES = {dtype: overflow_limit(dtype) for dtype in HALVES}
 
 
 def round_to_half(array: NDArray[Any], dtype: str) -> NDArray[Any]:

@@ -26,7 +26,7 @@ from onnxlint.ir.flow import (
 from onnxlint.ir.graph import Node, Use, Value
 from onnxlint.ir.memo import MemoizedValueFunction
 from onnxlint.ops import traits
-from onnxlint.ops.value_range import ValueRange, largest_finite
+from onnxlint.ops.value_range import ValueRange, overflow_limit
 
 # What a conversion clamps a mask to: two of them and a score still fit float16, and no score in range makes up for one.
 CONVERTED_MASK = -24576.0
@@ -42,7 +42,7 @@ def flag_masked_scores(scores: Any) -> Any:
     that constant.
     """
     found = scores <= FLOAT32_MASK
-    for mask in (-largest_finite("float16"), CONVERTED_MASK):
+    for mask in (-overflow_limit("float16"), CONVERTED_MASK):
         found = found | (abs(scores / mask - 1) < _MARGIN) | (abs(scores / mask - 2) < _MARGIN)
     return found
 

@@ -22,7 +22,7 @@ from onnxlint.ir.flow import is_x_times_x, reachable_from, source_before_identit
 from onnxlint.ir.graph import Node, Use, Value, operand
 from onnxlint.ops import traits
 from onnxlint.ops.assumptions import MOST_TERMS
-from onnxlint.ops.value_range import largest_finite
+from onnxlint.ops.value_range import overflow_limit
 
 _REDUCES = traits.AVERAGES | {"ReduceSum"}
 
@@ -62,7 +62,7 @@ def sum_of_squares_patterns(facts: ValueFacts, sums: Iterable[SumOfSquares]) -> 
     for square, total, large, roots, nodes, norm in sums:
         peak, is_mean = facts.ranges.range_of(square.inputs[0]).peak, total.op in traits.AVERAGES
         largest_total = peak * peak * (1 if is_mean else MOST_TERMS)
-        types = {"float16"} if largest_total > largest_finite("float16") else set()
+        types = {"float16"} if largest_total > overflow_limit("float16") else set()
         if types or norm:
             outputs = (value for value in value_and_copies(total.outputs[0]) if any(map(is_model_output, value.uses)))
             narrow = (value for value in outputs if facts.types.actual_type(value) == "float16")

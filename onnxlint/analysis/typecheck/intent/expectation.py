@@ -185,7 +185,7 @@ class ExpectedTypeAnalysis:
         if not strong:
             return None
         is_uncontested = strong[0] == self.types.intended(value) and strong[0] not in self._types_that_may_be_widened
-        return strong[0] if is_uncontested or self.has_weight_of_type(constraint, strong[0]) else None
+        return strong[0] if is_uncontested or self.is_heavy_op_with_weight_of_type(constraint, strong[0]) else None
 
     @cached_property
     def _types_that_may_be_widened(self) -> set[str]:
@@ -217,7 +217,9 @@ class ExpectedTypeAnalysis:
             return ExpectationStrength.HARD, annotated
         # A narrower tensor would be cast up to meet the requirement, unless it is a layer's weight.
         if strong and not (
-            required and holds_all_values_of(required, strong[0]) and not self.has_weight_of_type(constraint, strong[0])
+            required
+            and holds_all_values_of(required, strong[0])
+            and not self.is_heavy_op_with_weight_of_type(constraint, strong[0])
         ):
             return ExpectationStrength.HARD, strong[0]
         if required or (below.strength == ExpectationStrength.SOFT and not weak):
@@ -233,7 +235,7 @@ class ExpectedTypeAnalysis:
             for group in self._group_operands_by_type(constraint)
         ]
 
-    def has_weight_of_type(self, constraint: TypeConstraint, type_: str) -> bool:
+    def is_heavy_op_with_weight_of_type(self, constraint: TypeConstraint, type_: str) -> bool:
         """Whether the op is a compute-heavy one, such as MatMul or Conv, with a constant operand of this type."""
         known = self.facts.constants.known
         return constraint.op in traits.HEAVY and any(

@@ -293,7 +293,7 @@ class TypePromotion:
             return None
         narrow = types[0]
         wide = [value for value in tensors if self.types[value] != narrow]
-        has_weight = self.expectations.has_weight_of_type(self.constraint, narrow)
+        has_weight = self.expectations.is_heavy_op_with_weight_of_type(self.constraint, narrow)
         lacks_kernel = (narrow, types[-1]) == ("float32", "float64") and self.op in traits.LACKS_FLOAT64
         were_narrow = all(self.facts.types.intended(cast_source(value) or value) == narrow for value in wide)
         if self._is_output_declared_as(narrow) or lacks_kernel or (has_weight and were_narrow):
