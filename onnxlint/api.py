@@ -290,10 +290,8 @@ def _normalize_samples(inputs: Any) -> tuple[str | Mapping[str, Any], ...]:
 
 
 def _make_job(options: Options, model: ModelLike, config: "ConfigLike", path: "str | os.PathLike[str] | None") -> Job:
-    name, file = (
-        _path_or_placeholder(path or model),
-        None if _path_or_placeholder(model) == IN_MEMORY_PATH else _path_or_placeholder(model),
-    )
+    name = _path_or_placeholder(path or model)
+    file = None if _path_or_placeholder(model) == IN_MEMORY_PATH else _path_or_placeholder(model)
     try:
         jobs = JobFactory(options._replace(reads_default_baseline=bool(config)), _option_as_keyword_text)
         jobs.validate_options_for_models([file])

@@ -84,10 +84,8 @@ def suggest_accept_command(files: list[FileReport], settings: Settings) -> str |
     paths = [file.path for file in warned if not (settings.should_check_variants and file.source in named)]
     words = _flags_for_accept_command(arguments) + (["--against", settings.against] if settings.against else [])
     if len(paths) > _MAX_LISTED_PATHS:
-        words, paths = (
-            words + ["--changed"] * arguments.changed,
-            [] if settings.committing and arguments.changed else arguments.paths,
-        )
+        words += ["--changed"] * arguments.changed
+        paths = [] if settings.committing and arguments.changed else arguments.paths
     return f"{settings.options.program} {shlex.join([*words, '--accept', *map(_path_as_user_would_type_it, paths)])}"
 
 

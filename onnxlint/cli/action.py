@@ -76,10 +76,8 @@ def _print_warning_annotation(message: str) -> None:
 
 
 def _arguments_from_action_inputs() -> Namespace:
-    extra, paths = (
-        _split_shell_words(os.environ.get("ONNXLINT_ARGS", ""), "args"),
-        _parse_paths_input(os.environ.get("ONNXLINT_PATHS", "")),
-    )
+    extra = _split_shell_words(os.environ.get("ONNXLINT_ARGS", ""), "args")
+    paths = _parse_paths_input(os.environ.get("ONNXLINT_PATHS", ""))
     if against := os.environ.get("ONNXLINT_AGAINST", "").strip():  # an event that has no base leaves it empty
         if base := base_commit_of_github_event(os.curdir) if against == "auto" else against:
             extra.insert(0, f"--against={base}")

@@ -59,6 +59,6 @@ def _base_of_push(root: str, event: dict[str, Any]) -> str:
         return before
     main = event.get("repository", {}).get("default_branch")
     is_on_main = main is None or event.get("ref") == f"refs/heads/{main}"
-    return (
-        None if is_on_main else remote.find_or_fetch_merge_base(root, f"{remote.remote_name(root)}/{main}")
-    ) or git.NO_COMMIT
+    if is_on_main:
+        return git.NO_COMMIT
+    return remote.find_or_fetch_merge_base(root, f"{remote.remote_name(root)}/{main}") or git.NO_COMMIT

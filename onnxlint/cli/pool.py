@@ -74,9 +74,8 @@ def _initialize_worker(folder: str) -> None:
     # On Ctrl-C the parent stops the pool, so that a file being written is finished and no traceback is printed.
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     install_termination_handlers()
-    signal.signal(
-        signal.SIGTERM, exit_on_first_signal
-    )  # even if it was ignored: a broken pool ends its workers with it
+    # Handle SIGTERM even if it was ignored: a broken pool ends its workers with it.
+    signal.signal(signal.SIGTERM, exit_on_first_signal)
     threading.Thread(target=_exit_when_parent_exits, daemon=True).start()
 
 

@@ -97,9 +97,8 @@ class Settings:
         self.arguments, self.options = arguments, _options_from_arguments(arguments, self.against)
         self.jobs = JobFactory(self.options, lambda option: f"--{option}")
         self.select, self.committing = self.jobs.select, self.options.committing
-        self.is_staged = (
-            self.committing and self.against == "HEAD" and not self.commits
-        )  # the change is what the index holds
+        # Whether the change is what the index holds.
+        self.is_staged = self.committing and self.against == "HEAD" and not self.commits
         self.paths: list[str] = arguments.paths or ([] if arguments.changed else [os.curdir])
         fixed = (
             read_explicit_config(arguments.config, warn)
@@ -194,9 +193,8 @@ class Settings:
                     fields = ", ".join(f"{key}: {glob}" for key, glob in entry._asdict().items() if glob)
                     yield f"{found.path}: `allow` entry {number + 1} ({fields}) matches nothing in the models checked"
             for key, glob in found.per_file_globs:
-                if not any(found.glob_matches(glob, file.path) for file in group) and self._searched_folders_cover_glob(
-                    glob, found
-                ):
+                has_match = any(found.glob_matches(glob, file.path) for file in group)
+                if not has_match and self._searched_folders_cover_glob(glob, found):
                     yield f"{found.path}: the `{key}` glob `{glob}` matches nothing in the models checked"
 
     def _run_covers_allow_entry(self, entry: AllowEntry, found: Config, files: list[FileReport]) -> bool:

@@ -84,9 +84,8 @@ def _validate_config_for_its_models(config: str, settings: Settings) -> list[Tas
     Returns the (model path, settings) pairs. Building them raises the same `SettingsError` as checking the model would,
     as for a wrong key or a missing reference.
     """
-    if not same_file(
-        settings.config_for_model(config).path, config
-    ):  # such as a `pyproject.toml` that is only for other tools
+    is_in_use = same_file(settings.config_for_model(config).path, config)
+    if not is_in_use:  # such as a `pyproject.toml` that is only for other tools
         return []
     return [
         (model, settings.job_for_model(model))
@@ -98,9 +97,8 @@ def _validate_config_for_its_models(config: str, settings: Settings) -> list[Tas
 def _models_using_config(config: str, settings: Settings) -> Iterator[str]:
     for model in find_models([os.path.dirname(config) or os.curdir], lambda _: None).models:
         with suppress(SettingsError):  # it has a config of its own, which was not named
-            if same_file(
-                settings.config_for_model(model).path, config
-            ) and not settings.jobs.variant_pairer.is_left_out_of_commit(model):
+            uses_config = same_file(settings.config_for_model(model).path, config)
+            if uses_config and not settings.jobs.variant_pairer.is_left_out_of_commit(model):
                 yield model
 
 

@@ -81,9 +81,8 @@ class DataFileLayout:
 
 def encoded_size_with_data(model: Model) -> int:
     """The size in bytes of the model as it would be written, plus that of its external data."""
-    return total_byte_size(
-        encode_reusing_original_bytes(model.source, model.payloads, model.original, model.proto)
-    ) + tensors.external_data_size(model)
+    pieces = encode_reusing_original_bytes(model.source, model.payloads, model.original, model.proto)
+    return total_byte_size(pieces) + tensors.external_data_size(model)
 
 
 def _payload_or_external_chunks(model: Model, tensor: TensorProto) -> Iterator[bytes]:

@@ -143,9 +143,9 @@ def _encode_or_raise_if_too_large(model: Model) -> list[Piece]:
 def _has_changed_on_disk(model: Model) -> bool:
     if model.path is None or model.status is None:
         return False
-    return not os.path.exists(model.path) or _file_fingerprint_from_stat(
-        os.stat(model.path)
-    ) != _file_fingerprint_from_stat(model.status)
+    if not os.path.exists(model.path):
+        return True
+    return _file_fingerprint_from_stat(os.stat(model.path)) != _file_fingerprint_from_stat(model.status)
 
 
 def _file_fingerprint_from_stat(status: os.stat_result) -> tuple[int, ...]:

@@ -116,9 +116,10 @@ def _reciprocal_range(a: ValueRange) -> ValueRange:
     def reciprocal_or_infinity(number: float) -> float:
         return 1 / number if number else INF
 
-    low, high = (
-        (reciprocal_or_infinity(a.high), reciprocal_or_infinity(a.low)) if a.low >= 0 or a.high < 0 else (-INF, INF)
-    )
+    if a.low >= 0 or a.high < 0:
+        low, high = reciprocal_or_infinity(a.high), reciprocal_or_infinity(a.low)
+    else:
+        low, high = -INF, INF
     peak = reciprocal_or_infinity(max(a.smallest, a.min_distance_from_zero))
     return ValueRange(low, high, peak, reciprocal_or_infinity(a.peak), digits=1 if a.digits == 1 else ALL_DIGITS)
 
@@ -128,10 +129,8 @@ def _power_range(base: ValueRange, exponent: float | None) -> ValueRange:
         return UNKNOWN
     if exponent < 0:
         return _reciprocal_range(_power_range(base, -exponent))
-    low, high = (
-        power_or_infinity(base.min_distance_from_zero, exponent),
-        power_or_infinity(max(-base.low, base.high), exponent),
-    )
+    low = power_or_infinity(base.min_distance_from_zero, exponent)
+    high = power_or_infinity(max(-base.low, base.high), exponent)
     is_signed = base.low < 0 and exponent % 2 == 1
     result = range_between(-high if is_signed else low, high, power_or_infinity(base.smallest, exponent))
     return result._replace(peak=power_or_infinity(base.peak, exponent), integral=base.integral and exponent % 1 == 0)

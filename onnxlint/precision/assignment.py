@@ -51,9 +51,8 @@ class Assignment:
         self.wants: dict[Use, str] = {}
         self.sources: dict[Value, str] = {}  # the constants, Casts and attributes that change
         self.required: set[TypeConstraint | Value] = set()  # a fix has named their types, so no later step undoes them
-        self.kept_wide: dict[
-            TypeConstraint, NarrowingRisk | None
-        ] = {}  # wider than intended, with the reason if it is their own
+        # The ops that are wider than intended, with the reason if it is their own.
+        self.kept_wide: dict[TypeConstraint, NarrowingRisk | None] = {}
         self.wraps: dict[Use, str] = {}  # these read a widened integer by way of its former type
         self.relabels: set[Value] = set()
         self.restores: dict[Value, TensorProto] = {}

@@ -24,11 +24,12 @@ def extend_to_whole_norms_and_gelus(facts: ProgramFacts, reasons: Mapping[Node, 
 
     A runtime fuses the nodes of a norm or Gelu into one kernel only if they all have one type.
     """
-    return {
+    spread = {
         other: reason
         for node, reason in reasons.items()
         for other in facts.idiom_finder.nodes_of_same_norm_or_gelu(node)
-    } | dict(reasons)
+    }
+    return spread | dict(reasons)
 
 
 def widen_whole_norms_and_gelus(assignment: Assignment) -> None:
@@ -124,9 +125,11 @@ def _type_before_upcast(assignment: Assignment, norm: "DecomposedNorm") -> str:
 
     float32 if there is no such Cast, or if ONNX Runtime will not fuse it into the norm.
     """
-    if not norm.would_be_sole_user_of_upcast(
-        lambda use: not accepts_any_type(use) and _type_wanted_by_input(assignment, use) == "float32"
-    ):
+
+    def wants_float32(use: Use) -> bool:
+        return not accepts_any_type(use) and _type_wanted_by_input(assignment, use) == "float32"
+
+    if not norm.would_be_sole_user_of_upcast(wants_float32):
         return "float32"
     use = next(use for value in norm.data for use in value.uses if use.node in norm.nodes)
     source = assignment.source_value_for_new_cast(use) if use in assignment.wants else use.node.inputs[use.slot]

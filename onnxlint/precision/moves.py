@@ -210,9 +210,8 @@ class _RetypingSearch:
             mended = set(self._group.nodes).difference(subject.node for subject in staying)
             if not mended:
                 return None
-            if obstacle := self._obstacle_from_boundary_casts(
-                list(self._casts_needed_at_group_boundary(moves)), len(mended)
-            ):
+            boundary_casts = list(self._casts_needed_at_group_boundary(moves))
+            if obstacle := self._obstacle_from_boundary_casts(boundary_casts, len(mended)):
                 return obstacle
         # Any other Cast can only be handed the new type by whatever makes its input.
         made = {value for subject in moves for value in output_values_of(subject)}

@@ -48,9 +48,9 @@ class TypeChangeSafety:
 
     def is_exact_in_type(self, value: Value, new: str) -> bool:
         """Whether `new` holds every number that the value can have."""
-        return holds_all_values_of(new, self.present_type_of(value)) or self._narrowing_analysis(
-            new
-        ).is_exact_in_narrow_type(value)
+        if holds_all_values_of(new, self.present_type_of(value)):
+            return True
+        return self._narrowing_analysis(new).is_exact_in_narrow_type(value)
 
     def op_keeps_meaning_in_type(self, subject: TypeCarrier, new: str) -> bool:
         """Whether the op would still do the same operation in type `new`.
@@ -61,9 +61,8 @@ class TypeChangeSafety:
         if old in FLOATS:
             return True
         if sources := [source for value in output_values_of(subject) if (source := cast_source(value))]:
-            return new in INTS or all(
-                self._ranges.range_of(source).integral for source in sources
-            )  # or it would not round
+            # A Cast to a float would not round, so its sources have to be whole numbers already.
+            return new in INTS or all(self._ranges.range_of(source).integral for source in sources)
         known = traits.SAME_IN_INTEGERS if old in INTS and new in INTS else traits.SAME_IN_ANY_TYPE
         return not isinstance(subject, TypeConstraint) or subject.op in known
 
@@ -95,9 +94,8 @@ class TypeChangeSafety:
         """Whether the value is rounded by one Cast only to be widened by the next, which may be on purpose."""
         old = self.present_type_of(value)
         next_types = (cast_target_type(self.typing, use) for use in uses_skipping_identity_nodes(value))
-        return any(
-            to in FLOATS and not holds_all_values_of(old, to) for to in next_types
-        ) and not self.is_exact_in_type(source, old)
+        is_widened_next = any(to in FLOATS and not holds_all_values_of(old, to) for to in next_types)
+        return is_widened_next and not self.is_exact_in_type(source, old)
 
     def retyping_keeps_later_cast_results(self, value: Value, new: str) -> bool:
         """Whether the Casts that read this value would give the same results if it had type `new`."""
@@ -225,10 +223,8 @@ class TypeChangeSafety:
         They are those Casts themselves, and data-movement ops such as Reshape that feed nothing else. Retyping them is
         safe, as it merely makes the Cast happen earlier.
         """
-        order, constraints = (
-            self.typing.program.topological_index_by_value,
-            [each for each in moves if isinstance(each, TypeConstraint)],
-        )
+        order = self.typing.program.topological_index_by_value
+        constraints = [each for each in moves if isinstance(each, TypeConstraint)]
         found: set[TypeCarrier] = {c for c in constraints if cast_target_type(self.typing, c.uses[0]) == moves[c]}
         movers = [c for c in constraints if c.op in traits.MOVES and c.outputs]
         for mover in sorted(movers, key=lambda mover: -order.get(mover.outputs[0], 0)):

@@ -104,9 +104,9 @@ def _type_all_readers_want(assignment: Assignment, value: Value, unread: str = "
     wanted = {assignment.wants.get(use, current) for use in type_sensitive_uses(value)} or {unread}
     if len(wanted) > 1 or not (type_ := wanted.pop()):
         return None
-    if holds_all_values_of(type_, current) or assignment.facts.constants.constant_fits_type(
-        value, type_, CastEffect.EXACT
-    ):
+    if holds_all_values_of(type_, current):
+        return type_
+    if assignment.facts.constants.constant_fits_type(value, type_, CastEffect.EXACT):
         return type_
     # A Cast reads any type, but must not be handed fewer digits than it passes on.
     targets = [assignment.type_of(use.node.outputs[0]) or "" for use in value.uses if is_cast_input(use)]

@@ -59,9 +59,8 @@ def solve_types(
     """
     assignment = Assignment(typing, frozen, casts_only=style.casts_only)
     required = _drop_overridden_requirements(each for change in changes for each in change.requires)
-    if moves := _types_required_for_reason(
-        required, RequirementReason.TARGET
-    ):  # in a pass of their own, so there is no other requirement
+    # A target's types are applied in a pass of their own, so there is no other requirement.
+    if moves := _types_required_for_reason(required, RequirementReason.TARGET):
         from onnxlint.precision.borders import apply_types_that_targets_need
 
         apply_types_that_targets_need(assignment, moves, placements)
@@ -109,9 +108,8 @@ def _apply_intended_types(assignment: Assignment, changes: Sequence[Change], sty
         _types_required_for_reason((each for change in narrowing for each in change.requires), RequirementReason.MEANT),
     )
     proposed |= _narrow_upcasts(assignment, narrowing)
-    NarrowestTypeChooser(
-        assignment, style.width, proposed, mismatched, half_inputs_to_float32_subgraphs(assignment.before, conflicts)
-    ).assign_types()
+    half_inputs = half_inputs_to_float32_subgraphs(assignment.before, conflicts)
+    NarrowestTypeChooser(assignment, style.width, proposed, mismatched, half_inputs).assign_types()
 
 
 def _plan_type_conflict_fixes(assignment: Assignment, conflicts: Mapping[TypeConflict, None]) -> None:
@@ -241,9 +239,8 @@ def _retype_node(assignment: Assignment, node: Node, type_: str, *, instead_of: 
             assignment.kept_wide[constraint] = None
     # A Cast or a generator sets its own type.
     for value in node.outputs[:1] if not node.constant_type else ():
-        if assignment.type_of(value) in instead_of and assignment.facts.is_retypable.can_retype_producer_directly(
-            value, type_
-        ):
+        needs_new_type = assignment.type_of(value) in instead_of
+        if needs_new_type and assignment.facts.is_retypable.can_retype_producer_directly(value, type_):
             assignment.retype_at_producer(value, type_)
             assignment.required.add(value)
 

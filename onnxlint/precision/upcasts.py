@@ -36,9 +36,9 @@ def find_narrowable_downstream_ops(assignment: Assignment, casts: Mapping[Value,
     while queue:
         *_, constraint, type_ = heapq.heappop(queue)
         others = [value for value in constraint.operands if narrowed.get(value) != type_]
-        if _can_narrow_op_to_type(assignment, constraint, type_) and all(
-            _can_narrow_operand_to_type(assignment, value, type_) for value in others
-        ):
+        if not _can_narrow_op_to_type(assignment, constraint, type_):
+            continue
+        if all(_can_narrow_operand_to_type(assignment, value, type_) for value in others):
             reached[constraint] = type_
             for value in constraint.outputs:
                 if assignment.type_of(value) != type_:

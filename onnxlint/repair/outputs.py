@@ -113,9 +113,8 @@ class OutputComparison:
             return verification.with_passed_or_skipped_check(
                 name, "on generated inputs the model is far from its exact result"
             )
-        if untried := " and ".join(
-            kind.value for kind, failure in comparison.skipped if failure.cause in _TOO_COSTLY_CAUSES
-        ):
+        too_costly = (kind.value for kind, failure in comparison.skipped if failure.cause in _TOO_COSTLY_CAUSES)
+        if untried := " and ".join(too_costly):
             verification = verification.with_passed_or_skipped_check(
                 f"{name} on {untried} inputs", "they would take too long"
             )

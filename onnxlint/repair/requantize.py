@@ -144,10 +144,8 @@ class _QuantizerRewriter:
             self._set_input_to_array(each.zero_point_use, _shift_to_uint8_range(zero_points), "uint8")
 
     def _drop_qdq_pair(self, writer: Quantizer) -> None:
-        floats, dtype = (
-            self.edits.current_inputs(writer.node)[0],
-            self.parameters.type_of(writer.float_input_or_integers) or "",
-        )
+        floats = self.edits.current_inputs(writer.node)[0]
+        dtype = self.parameters.type_of(writer.float_input_or_integers) or ""
         low, high = guess_bounds_of_deleted_clip(writer, self.assignment.facts)
         scope = writer.node.scope
         if low is not None:

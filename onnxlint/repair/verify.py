@@ -283,10 +283,8 @@ class RepairVerifier:
         )
         if interface_of(lint.model) != interface_of(self.model) or not keeps_outputs:
             return "it would change the model's inputs or outputs"
-        before, after = (
-            _problems_of_model_alone(self.lint.problems),
-            _problems_of_model_alone(lint.problems),
-        )
+        before = _problems_of_model_alone(self.lint.problems)
+        after = _problems_of_model_alone(lint.problems)
         if still_fails_with_halved_quant_error(self.lint, lint):
             after = [problem for problem in after if problem.rule != "quantization-loss"]
         if any(problem.key in applied for problem in after):

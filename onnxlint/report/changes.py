@@ -32,10 +32,8 @@ class ModelVersionSummary(NamedTuple):
 
     def to_json_dict(self) -> dict[str, Any]:
         """This version as a dict for the JSON report."""
-        inputs, outputs = (
-            [_input_or_output_to_json(each) for each in side]
-            for side in (self.interface.inputs, self.interface.outputs)
-        )
+        inputs = [_input_or_output_to_json(each) for each in self.interface.inputs]
+        outputs = [_input_or_output_to_json(each) for each in self.interface.outputs]
         return {
             "inputs": inputs,
             "outputs": outputs,
@@ -132,10 +130,8 @@ class ModelVersionChanges(NamedTuple):
         if self.after is None:
             return []
         old, new = self.before.interface if self.before else None, self.after.interface
-        before, after = (
-            _labels_and_version_numbers_as_text(old) if old else {},
-            _labels_and_version_numbers_as_text(new),
-        )
+        before = _labels_and_version_numbers_as_text(old) if old else {}
+        after = _labels_and_version_numbers_as_text(new)
         if self.before:
             before, after = before | self.before.precision, after | self.after.precision
         return [

@@ -14,10 +14,8 @@ def finding_from_problem(problem: Problem, typing: TypeCheckResult, safety: FixS
     """Convert a problem, which refers into the graph, to a `Finding`, which is plain data for the reports."""
     diagnostic, fixes = problem.diagnostic, problem.fixes
     node, unsafe = diagnostic.node, safety.why_unsafe(problem)
-    notes, no_fix = (
-        tuple(map(escape_invalid_utf8, problem.notes)),
-        problem.no_fix and escape_invalid_utf8(problem.no_fix),
-    )
+    notes = tuple(map(escape_invalid_utf8, problem.notes))
+    no_fix = problem.no_fix and escape_invalid_utf8(problem.no_fix)
     context = origin_neighbors_of(problem, typing.program.model)
     return Finding(
         rule=problem.rule,

@@ -14,12 +14,10 @@ from onnxlint.report.text import join_first_few
 if TYPE_CHECKING:
     from onnxlint.report.changes import DifferenceRow
 
-_RULES_WITH_SHARED_MESSAGE = frozenset(
-    {"interface-changed", "opset-raised"}
-)  # one change gives each model the same message
-_RULES_WITH_SHARED_CAUSE = frozenset(
-    {"reference-mismatch", "outputs-changed", "orphaned-variant"}
-)  # with figures of its own
+# One change gives each model the same message.
+_RULES_WITH_SHARED_MESSAGE = frozenset({"interface-changed", "opset-raised"})
+# One change gives each model a message with figures of its own.
+_RULES_WITH_SHARED_CAUSE = frozenset({"reference-mismatch", "outputs-changed", "orphaned-variant"})
 _MAX_NAMED_MODELS = 12
 
 

@@ -60,13 +60,11 @@ def overall_outcome_phrase(files: Sequence[FileReport]) -> str:
     """Summarise the outcome for all files, as in "2 of 5 models failed", for an HTML or Markdown heading."""
     if failed := sum(map(has_failed, files)):
         return f"{_describe_share_of_models(failed, files)} failed"
-    if skipped := sum(
-        bool(file.skipped or not file.has_rules or _check_names_by_status(file)["skipped"]) for file in files
-    ):
+    skipped = sum(bool(file.skipped or not file.has_rules or _check_names_by_status(file)["skipped"]) for file in files)
+    if skipped:
         return f"nothing failed, but {_describe_share_of_models(skipped, files)} had checks skipped"
-    return f"{_describe_share_of_models(len(files), files)} passed" + ", with accepted findings" * any(
-        file.suppressed for file in files
-    )
+    passed = f"{_describe_share_of_models(len(files), files)} passed"
+    return passed + ", with accepted findings" * any(file.suppressed for file in files)
 
 
 def _describe_share_of_models(count: int, files: Sequence[FileReport]) -> str:
@@ -127,10 +125,8 @@ def _version_change_cell(file: FileReport) -> str:
 def _size_cell(file: FileReport) -> str:
     if file.size is None:
         return ""
-    now, before = (
-        format_byte_size(file.size),
-        file.changes and file.changes.before and format_byte_size(file.changes.before.size),
-    )
+    now = format_byte_size(file.size)
+    before = file.changes and file.changes.before and format_byte_size(file.changes.before.size)
     return f"{before} -> {now}" if before and before != now else now
 
 

@@ -74,9 +74,8 @@ class Baseline:
 
         folder = os.path.realpath(self.folder)
         from_root = {relative_to(root, os.path.join(folder, name)): name for name in gone}
-        for old, new in current_paths_of_renamed_files(
-            root, [name for name in from_root if not name.startswith("../")], since
-        ).items():
+        inside_root = [name for name in from_root if not name.startswith("../")]
+        for old, new in current_paths_of_renamed_files(root, inside_root, since).items():
             path = relative_to(folder, os.path.join(root, new))
             self.entries.setdefault(path, []).extend(e | {"path": path} for e in self.entries.pop(from_root[old]))
             self.is_edited = True

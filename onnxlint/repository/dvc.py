@@ -202,10 +202,8 @@ def _user_and_system_config_dirs() -> tuple[str, str]:
     elif sys.platform == "darwin":
         user, system = "~/Library/Application Support", "/Library/Application Support"
     else:
-        user, system = (
-            variable("XDG_CONFIG_HOME") or "~/.config",
-            (variable("XDG_CONFIG_DIRS") or "/etc/xdg").split(":")[0],
-        )
+        user = variable("XDG_CONFIG_HOME") or "~/.config"
+        system = (variable("XDG_CONFIG_DIRS") or "/etc/xdg").split(":")[0]
     return (
         variable("DVC_GLOBAL_CONFIG_DIR") or os.path.join(os.path.expanduser(user), "dvc"),
         variable("DVC_SYSTEM_CONFIG_DIR") or os.path.join(system, "dvc"),

@@ -129,9 +129,8 @@ class _PreviousVersionFinder:
         merged = (
             _PreviousVersionFinder(self.label, parent, name, self.model, self.files) for parent in revision.merged
         )
-        if (self._git_reports_it_unchanged() and self._has_same_data_files(name)) or any(
-            map(_PreviousVersionFinder._is_unchanged_by_content, merged)
-        ):
+        is_unchanged = self._git_reports_it_unchanged() and self._has_same_data_files(name)
+        if is_unchanged or any(map(_PreviousVersionFinder._is_unchanged_by_content, merged)):
             return PreviousModelVersion(self.label, "unchanged")
         if (content := stored.find_content_at_revision(revision, name)) is None:
             deleted = deleted_model_index(
@@ -194,9 +193,8 @@ class _PreviousVersionFinder:
         path = self.revision.path_on_disk(self.name)
         if doubt:
             return PreviousModelVersion(self.label, "not-compared", f"it is new, unless it is {doubt}")
-        if self.revision.is_ignored(self.name) and dvc.tracked_paths(os.path.dirname(path)).isdisjoint(
-            dvc.path_and_ancestors(path)
-        ):
+        is_ignored = self.revision.is_ignored(self.name)
+        if is_ignored and dvc.tracked_paths(os.path.dirname(path)).isdisjoint(dvc.path_and_ancestors(path)):
             return PreviousModelVersion(self.label, "not-compared", "git ignores it, and so has no version of it")
         return PreviousModelVersion(self.label, "new")
 

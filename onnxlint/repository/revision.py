@@ -157,10 +157,8 @@ class Revision:
     @cached_property
     def lfs_objects_folder(self) -> str:
         """The folder of Git LFS's objects, which all worktrees share."""
-        common, storage = (
-            git.run_for_text(self.root, "rev-parse", "--git-common-dir"),
-            git.config_value(self.root, "lfs.storage"),
-        )
+        common = git.run_for_text(self.root, "rev-parse", "--git-common-dir")
+        storage = git.config_value(self.root, "lfs.storage")
         return os.path.join(self.root, common, os.path.expanduser(storage or "lfs"), "objects")
 
     @cached_property

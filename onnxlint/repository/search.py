@@ -84,9 +84,8 @@ class ModelFinder:
             self._ignored.update(_join_normalized(folder, name) for name in names)
         kept = []
         for name in sorted(names):
-            if (path := _join_normalized(folder, name)) in self._ignored and not self._is_or_holds_dvc_tracked(
-                os.path.abspath(path)
-            ):
+            path = _join_normalized(folder, name)
+            if path in self._ignored and not self._is_or_holds_dvc_tracked(os.path.abspath(path)):
                 self.skipped.append(path)
             else:
                 kept.append(name)

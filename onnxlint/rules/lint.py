@@ -120,9 +120,8 @@ def apply_rules(start: LintResult, names: Collection[str], is_waived: IsWaived) 
         for diagnostic in rule.check(context):
             if rule.name in MEASURED_RULES and _is_constant_restored_by_a_fix(start.problems, diagnostic, is_waived):
                 continue
-            if rule.name == "non-finite-output" and _reads_already_reported_weight(
-                start.problems, diagnostic, is_waived
-            ):
+            is_non_finite_output = rule.name == "non-finite-output"
+            if is_non_finite_output and _reads_already_reported_weight(start.problems, diagnostic, is_waived):
                 continue
             problem = Problem(rule, diagnostic)
             if diagnostic.conflicts and rule.severity == "warning" and is_waived(problem):

@@ -58,10 +58,8 @@ def check(context: Context) -> Iterator[Diagnostic]:
     lacks_kernel = failure.cause is FailureCause.NO_KERNEL
     if lacks_kernel and not _should_report_cpu_kernel(context):
         return
-    node, detail = (
-        _node_without_kernel(context.program, failure.detail),
-        re.sub(_ERROR_PREFIX_PATTERN, "", failure.detail).strip(),
-    )
+    node = _node_without_kernel(context.program, failure.detail)
+    detail = re.sub(_ERROR_PREFIX_PATTERN, "", failure.detail).strip()
     reason = re.sub(r'Node \(.*?\) Op |".*?"', "", failure.detail)  # without the names from the model
     kinds = ((words, way_out) for pattern, words, way_out in _REFUSAL_PATTERNS if re.search(pattern, reason))
     what, way_out = _NO_KERNEL if lacks_kernel else next(kinds, ("cannot load the model", _REEXPORT_ADVICE))

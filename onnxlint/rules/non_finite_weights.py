@@ -41,10 +41,8 @@ def check(context: Context) -> Iterator[Diagnostic]:
         if counted[key].total_non_finite and (
             reader := _first_node_corrupted_by_weight(context, weight, tensor, counted[key])
         ):
-            diagnostic, fix = (
-                _non_finite_weight_diagnostic(weight, tensor, counted[key], reader),
-                find_fix_restoring_constant(context, weight).fix,
-            )
+            diagnostic = _non_finite_weight_diagnostic(weight, tensor, counted[key], reader)
+            fix = find_fix_restoring_constant(context, weight).fix
             yield diagnostic._replace(fix=fix, no_fix=None) if fix else diagnostic
 
 

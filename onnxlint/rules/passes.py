@@ -53,11 +53,10 @@ def _try_loading_by_running_model(result: LintResult) -> Evidence:
     evidence = result.evidence
     with suppress(MeasurementInputError):  # the pass of the `run` check raises it again, if the model loads
         evidence = _run_model_to_find_failures(result)
-    if (evidence.run and evidence.run.declarations.was_shipped) or not (
-        refused := _try_loading_in_runtime(result)
-    ).refusal:
-        return evidence._replace(was_loaded=True, refusal=None)
-    return refused
+    was_shipped = evidence.run and evidence.run.declarations.was_shipped
+    if not was_shipped and (refused := _try_loading_in_runtime(result)).refusal:
+        return refused
+    return evidence._replace(was_loaded=True, refusal=None)
 
 
 def _measure_model_if_needed(result: LintResult) -> Evidence:
@@ -91,9 +90,8 @@ def _run_model_to_find_failures(result: LintResult) -> Evidence:
     from onnxlint.evaluate.reference import ReferenceModel
     from onnxlint.evaluate.running.check import check_model_runs
 
-    if not is_quantized_without_16_bit_math(
-        result.typing
-    ):  # its run has to record the peaks, which this check's does not
+    # The run of such a quantised model has to record the peaks, which this check's run does not.
+    if not is_quantized_without_16_bit_math(result.typing):
         evidence = _measure_model_if_needed(result)
     others = [("its source", evidence.reference)] if evidence.reference else []
     if (previous := evidence.previous) and previous.typing:

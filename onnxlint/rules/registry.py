@@ -123,11 +123,9 @@ RULES = dict(
         _make_name_and_rule_pair("export-traces", "warning", OPT_IN),
     ]
 )
-DEFAULT_RULES, RUNTIME_RULES, MEASURED_RULES = (
-    _rules_enabled_when(DEFAULT),
-    _rules_enabled_when(RUNTIME),
-    _rules_enabled_when(MEASURE),
-)
+DEFAULT_RULES = _rules_enabled_when(DEFAULT)
+RUNTIME_RULES = _rules_enabled_when(RUNTIME)
+MEASURED_RULES = _rules_enabled_when(MEASURE)
 EXPECT_RULES, TARGET_RULES = _rules_enabled_when(EXPECT), _rules_enabled_when(TARGET)
 AGAINST_RULES, DRIFT_RULES = _rules_enabled_when(AGAINST), _rules_enabled_when(DRIFT)
 # `int8-saturation` waits to see whether the model is measured.

@@ -51,9 +51,9 @@ def _find_duplicate_weights(model: Model, weights: list[Value]) -> dict[Value, V
     for form, alike in by_form.items():
         for value in alike if len(alike) > 1 else ():
             first = firsts.setdefault((form, _weight_checksum(model, value)), value)
-            if first is not value and all(
-                not node.is_scope_output_node and node.can_refer_to_by_name(first) for node, _ in value.uses
-            ):
+            if first is value:
+                continue
+            if all(not node.is_scope_output_node and node.can_refer_to_by_name(first) for node, _ in value.uses):
                 copies[value] = first
     return copies
 

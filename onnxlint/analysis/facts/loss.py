@@ -102,9 +102,8 @@ def find_lossy_constant_casts(program: Program, constants: ConstantAnalysis) -> 
             continue
         fits = {number: rounding.classify_cast_effect(number, target) for number in known.numbers if number}
         worst = max(fits.values(), default=CastEffect.EXACT)
-        flushes_only_some = (
-            worst == CastEffect.FLUSHED and min(fits.values()) < CastEffect.TRUNCATED
-        )  # as tiny weights are
+        # Tiny weights are flushed in this way.
+        flushes_only_some = worst == CastEffect.FLUSHED and min(fits.values()) < CastEffect.TRUNCATED
         if worst < CastEffect.TRUNCATED or flushes_only_some:
             continue
         number = next(number for number, fit in fits.items() if fit == worst)

@@ -304,9 +304,8 @@ class _LenientFloat32Judge(NarrowingJudge):
         value = operand(use)
         if self.is_exact_in_narrow_type(value):
             return None
-        if constraint.op in traits.SUMS and any(
-            self._cancels_catastrophically(value, total) for total in constraint.outputs
-        ):
+        is_sum = constraint.op in traits.SUMS
+        if is_sum and any(self._cancels_catastrophically(value, total) for total in constraint.outputs):
             return NarrowingRisk(RiskKind.DIGITS, value, self.narrow)
         level = self._sensitivity.use_sensitivity(use)
         if self._types.actual_type(value) not in INTS:  # frameworks round an integer that meets float32 data

@@ -75,9 +75,8 @@ class RangeEstimate(NamedTuple):
         """Whether the value may hold a number that affects the results, and is too close to zero for this type."""
         # Finer data may hold numbers that matter and that this type cannot tell from zero.
         is_finer = self.is_rounded_activation and not self.is_rounded_as_coarsely_as(dtype)
-        return (
-            self.range.min_distance_from_zero if is_finer else self.smallest_relevant_magnitude
-        ) < smallest_usable_magnitude(dtype)
+        smallest = self.range.min_distance_from_zero if is_finer else self.smallest_relevant_magnitude
+        return smallest < smallest_usable_magnitude(dtype)
 
     def after_cast_to(self, dtype: str) -> "RangeEstimate":
         """The estimate after a Cast to this type.

@@ -71,16 +71,12 @@ def find_breaking_changes(old: ModelInterface, new: ModelInterface) -> Iterator[
             if pair.old and pair.new:
                 yield from _breaking_changes_of_port(side, pair.old, pair.new)
             elif pair.old and not (side == "input" and pair.old.name in new.weights):
-                what, port = (
-                    f"is gone; it was {pair.old.type_and_shape_text}{_describe_only_added_port(side, paired)}",
-                    f"{side} {pair.old.name}",
-                )
+                what = f"is gone; it was {pair.old.type_and_shape_text}{_describe_only_added_port(side, paired)}"
+                port = f"{side} {pair.old.name}"
                 yield BreakingChange(side, pair.old.name, what, "gone", (port, f"no {port}"))
             elif pair.new and side == "input" and not pair.new.has_default:
-                what, port = (
-                    f"is new and has no default; it is {pair.new.type_and_shape_text}",
-                    f"{side} {pair.new.name}",
-                )
+                what = f"is new and has no default; it is {pair.new.type_and_shape_text}"
+                port = f"{side} {pair.new.name}"
                 yield BreakingChange(side, pair.new.name, what, "required", (f"no {port}", port))
         if _does_port_order_break_callers(side, paired, after):
             was, now = _join_quoted_names(before), _join_quoted_names(after)

@@ -50,9 +50,8 @@ class VariantSourceModel(NamedTuple):
     binds_interface: bool  # the variant has to serve its callers
     is_variant_unchanged: bool  # since `--against`
     previous: Callable[[], PreviousModelVersion | None]  # opens the source's last version
-    moves: dict[
-        str, SourceOutputDrift | None
-    ]  # by the source's path; shared by its variants, so that it is measured once
+    # By the source's path; shared by its variants, so that it is measured once.
+    moves: dict[str, SourceOutputDrift | None]
     why_not_run: str | None = None  # why the outputs of a pair that was found by name cannot be compared
 
 

@@ -120,11 +120,12 @@ def _control_flow_types_at_fault(target: Target, instance: TypedOpInstance) -> t
     """
     for parameter, old in instance.parameters_with_types():
         others = _allowed_alternative_types(instance, parameter.variable, old) if parameter.arity == "mixed" else []
-        if working := tuple(
+        working = tuple(
             new
             for new in others
             if _has_acceptable_placement(target, instance.with_type_replaced(old, new), _ON_DEVICE)
-        ):
+        )
+        if working:
             return (UnsupportedType(parameter.variable, old, working),)
     return ()
 

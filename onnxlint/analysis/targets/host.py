@@ -41,12 +41,8 @@ class CpuPlacementPass:
 
     def revise_placements(self, scope: Scope) -> None:
         """Update where each node of a graph runs, in execution order, including subgraphs and called functions."""
-        node_placements, constants, on_cpu, sources = (
-            self._node_placements,
-            self._constants,
-            self._on_cpu,
-            self._sources,
-        )
+        node_placements, constants = self._node_placements, self._constants
+        on_cpu, sources = self._on_cpu, self._sources
         constants.update(value for value in scope.initializers if not value.is_input)  # or a caller can replace it
         for node in scope.nodes:
             if node.is_call:

@@ -57,9 +57,8 @@ class TypedOpInstance(NamedTuple):
 
     def with_type_replaced(self, old: str, new: str) -> "TypedOpInstance":
         """A copy with type `new` wherever this has `old`."""
-        inputs, outputs = (
-            tuple(new if each == old else each for each in types) for types in (self.inputs, self.outputs)
-        )
+        inputs = tuple(new if each == old else each for each in self.inputs)
+        outputs = tuple(new if each == old else each for each in self.outputs)
         return self._replace(inputs=inputs, outputs=outputs)
 
     def with_type_variables_set(self, changes: Mapping[str, str]) -> "TypedOpInstance":

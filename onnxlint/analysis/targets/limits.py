@@ -40,10 +40,8 @@ Limits = dict[str, list[KernelLimitation]]  # by op; the first that applies coun
 _AT_LOAD, _AT_RUN, _FALLBACK = NodePlacement.REFUSED_AT_LOAD, NodePlacement.REFUSED_AT_RUN, NodePlacement.FALLBACK
 _BATCH_FIRST = KernelLimitation(_AT_LOAD, nonzero_attribute_condition("layout"))
 _CLIPPED = KernelLimitation(_FALLBACK, attribute_present_condition("clip"))
-_ARITHMETIC, _EXTREME = (
-    attribute_one_of_condition("reduction", "add", "mul"),
-    attribute_one_of_condition("reduction", "max", "min"),
-)
+_ARITHMETIC = attribute_one_of_condition("reduction", "add", "mul")
+_EXTREME = attribute_one_of_condition("reduction", "max", "min")
 _MEAN_REDUCTION = KernelLimitation(_AT_LOAD, attribute_one_of_condition("reduction", "mean"))
 
 CPU_LIMITS: Limits = {

@@ -49,10 +49,10 @@ class OnnxRuntimeTarget(Target):
         # With no kernel anywhere the node is replaced by its function body, or failing that, widened.
         if where := self._own.function_body_placement(instance):
             return where
-        if "float16" in instance.inputs and self._cpu.has_matching_kernel(
-            widened := _with_float16_as_float32(instance)
-        ):
-            return self._placement_with_cpu_kernel(widened)
+        if "float16" in instance.inputs:
+            widened = _with_float16_as_float32(instance)
+            if self._cpu.has_matching_kernel(widened):
+                return self._placement_with_cpu_kernel(widened)
         return NodePlacement.REFUSED_AT_LOAD
 
     def _placement_with_cpu_kernel(self, instance: TypedOpInstance) -> NodePlacement:

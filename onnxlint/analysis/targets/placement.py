@@ -42,15 +42,14 @@ class ModelPlacement:
         for scope in typing.program.scopes:
             self._record_non_native_placements(scope, node_placements)
         if target.has_cpu_fallback and (node_placements or typing.program.nodes_with_op(*traits.IGNORES_TYPE)):
-            CpuPlacementPass(
+            cpu_pass = CpuPlacementPass(
                 node_placements, self._types, self._is_constant_foldable, moves_readers=target.moves_readers
-            ).revise_placements(main)
-        self.decisions = {
-            node: self._explain_node_placement(node, where) for node, where in node_placements.items()
-        }  # all but NATIVE
-        self.interface = dict(
-            self._non_native_inputs_and_outputs(main)
-        )  # the model's inputs and outputs that are not NATIVE
+            )
+            cpu_pass.revise_placements(main)
+        # The nodes that are not NATIVE.
+        self.decisions = {node: self._explain_node_placement(node, where) for node, where in node_placements.items()}
+        # The model's inputs and outputs that are not NATIVE.
+        self.interface = dict(self._non_native_inputs_and_outputs(main))
         counts = Counter(decision.where for decision in (*self.decisions.values(), *self.interface.values()))
         refused = sum(count for where, count in counts.items() if where.is_refusal)
         self.troubles = PlacementProblemCounts(refused, counts[NodePlacement.FALLBACK] + counts[NodePlacement.NARROWED])

@@ -151,9 +151,8 @@ def _severity_or_fixed_label(group: FindingGroup) -> str:
 
 def _brief_finding_paragraph(group: FindingGroup) -> str:
     first = group.first
-    text, place = (
-        _escape_with_code_spans(sanitize_text(part, _LONGEST_BRIEF)) for part in (group.headline, first._details.place)
-    )
+    parts = (group.headline, first._details.place)
+    text, place = (_escape_with_code_spans(sanitize_text(part, _LONGEST_BRIEF)) for part in parts)
     level = _severity_or_fixed_label(group)
     return f'<p><b>{level}: {first.rule}</b> {text}{group.count_suffix} <span class="place">{place}</span></p>'
 

@@ -27,10 +27,8 @@ _UNIT = re.compile(r"(?<=\d) (?=[KMG]iB)")  # the space at which a narrow column
 def render(report: Report) -> str:
     reviewed = table.files_in_table_order(report.files)
     heading = f"## onnxlint: {table.overall_outcome_phrase(reviewed)}" if reviewed else "## onnxlint"
-    lines, found = (
-        [heading, "", " ".join(summary_lines(report, _escape_markdown)), ""],
-        group_findings_across_models(report.files),
-    )
+    lines = [heading, "", " ".join(summary_lines(report, _escape_markdown)), ""]
+    found = group_findings_across_models(report.files)
     if about_files := [line for file in report.files for line in _file_status_bullets(file)]:
         lines += [*about_files, ""]
     if found:

@@ -40,9 +40,9 @@ def check(context: Context) -> Iterator[Diagnostic]:
     regions = LinkedFloat64Finder(context.typing)
     conflicts: dict[LinkedFloat64Values, list[TypeConflict]] = {}
     for conflict in context.conflicts:
-        if context.constants.is_float64_from_constants(conflict.origin) and _is_from_unintended_float64(
-            context, conflict, regions.values_linked_to(conflict.origin)
-        ):
+        if not context.constants.is_float64_from_constants(conflict.origin):
+            continue
+        if _is_from_unintended_float64(context, conflict, regions.values_linked_to(conflict.origin)):
             conflicts.setdefault(regions.values_linked_to(conflict.origin), []).append(conflict)
     if not _has_float64_input_or_output(context):
         for value in (value for scope in program.scopes for value in scope.initializers):
@@ -144,9 +144,9 @@ def _can_store_as_float32(context: Context, region: LinkedFloat64Values, conflic
     """
     from onnxlint.analysis.facts.narrowing import RiskKind  # a clean check does without ranges
 
-    if region.needs_float64 or not all(
-        context.constants.constant_fits_type(constant, "float32") for constant in region.constants
-    ):
+    if region.needs_float64:
+        return False
+    if not all(context.constants.constant_fits_type(constant, "float32") for constant in region.constants):
         return False
     readers = [*region.constraints, *(constraint for conflict in conflicts for constraint in conflict.constraints)]
     computing = (reader for reader in readers if reader.op not in traits.COMMUTES_WITH_ROUNDING)

@@ -41,10 +41,11 @@ def _check_saturated_bias(
         return
     scales = parameters.read_numbers(bias.scale) or expected_bias_scales(product, parameters) or (1,)
     # A scale that is 0 or not finite has its own finding, if it does harm.
-    if stuck := sum(
+    stuck = sum(
         abs(number) >= _SATURATED_INT32 and 0 < abs(scale) < math.inf
         for number, scale in zip_broadcasting(integers, scales)
-    ):
+    )
+    if stuck:
         name = bias.quantized_tensor.name
         yield Diagnostic(
             f"the bias `{name}` is stuck at int32's limit in {stuck:,} of {len(integers):,} channels",

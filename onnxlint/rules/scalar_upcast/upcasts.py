@@ -109,9 +109,8 @@ class _UpcastFinder:
             return None
         if not traced and any(self._is_upcast_deliberate(*meeting) for meeting in found):
             return None
-        if self.narrow in HALVES and any(
-            self.facts.idiom_finder.is_in_pattern_with_safe_type(reader.node) for reader, _ in found
-        ):
+        reader_nodes = (reader.node for reader, _ in found)
+        if self.narrow in HALVES and any(map(self.facts.idiom_finder.is_in_pattern_with_safe_type, reader_nodes)):
             return None
         return ScalarUpcast(wide, wide_type, self.narrow, *found[0], traced)
 
@@ -238,9 +237,8 @@ class _UpcastFinder:
             return self._exceeds_narrow_type(value)
         if sources := type_sources(value):
             return any(map(self.is_wide_itself, sources))
-        if value.stored_type and producers.is_from_pytorch_before_2_2(
-            self.model
-        ):  # it folds the Casts of narrow weights
+        # PyTorch before 2.2 folds the Casts of narrow weights.
+        if value.stored_type and producers.is_from_pytorch_before_2_2(self.model):
             return not self.constants.constant_fits_type(value, self.narrow, CastEffect.EXACT)
         return not self._is_narrow_or_cast_from_narrow(value)
 

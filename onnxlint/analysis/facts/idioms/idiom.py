@@ -30,7 +30,6 @@ class PatternNeedingFloat32(NamedTuple):
     reason: Float32Reason
     nodes: list[Node]  # the nodes that have to compute in float32
     rounding_sensitive: list[Value]  # rounding one of these does the harm
-    harmful_types: Collection[
-        str
-    ]  # the 16-bit types in which it does; none if the graph shows that the numbers are small
+    # The 16-bit types in which it does; none if the graph shows that the numbers are small.
+    harmful_types: Collection[str]
     output: Value | None = None  # the model returns this fragile value, so its type is not free

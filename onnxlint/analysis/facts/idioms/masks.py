@@ -88,10 +88,8 @@ class AttentionMaskAnalysis:
 
     def __init__(self, facts: ValueFacts) -> None:
         self._facts, self._constants = facts, facts.constants
-        self.reaches_scores, self.makes_mask = (
-            facts.attention_mask_flow.reaches_softmax_like_op,
-            facts.attention_mask_flow.mul_makes_additive_mask,
-        )
+        self.reaches_scores = facts.attention_mask_flow.reaches_softmax_like_op
+        self.makes_mask = facts.attention_mask_flow.mul_makes_additive_mask
         self.may_be_masked = MemoizedValueFunction(_mask_preserving_operands, self._may_contain_mask, False)
         self._padding_numbers: dict[Value, int | None] = {}
 
@@ -109,9 +107,8 @@ class AttentionMaskAnalysis:
         """The small constants that are low enough to mask a score, and flow into a Softmax or the like."""
         for _, value, _ in self._facts.program.stored_tensors:
             literal = self._constants.small_constant_numbers(value) if value else None
-            has_low_number = literal and any(
-                number <= -MIN_MASK_MAGNITUDE for number in literal.numbers
-            )  # cheaper than a range
+            # This is cheaper than a range.
+            has_low_number = literal and any(number <= -MIN_MASK_MAGNITUDE for number in literal.numbers)
             if value and has_low_number and self.is_very_negative_constant(value) and self.reaches_scores(value):
                 yield value
 
@@ -155,9 +152,8 @@ class AttentionMaskAnalysis:
         if is_cast_input(use):  # a mask is true where it is lowest
             return _OpEffectOnMask(reverses=is_mask and self._facts.types.actual_type(node.outputs[0]) == "bool")
         if op == "Where" and slot == 0:
-            masks_if_true, masks_if_false = (
-                self._sign_if_huge_constant(value) < 0 for value in _operands_without_quant_params(node)[-2:]
-            )
+            branches = _operands_without_quant_params(node)[-2:]
+            masks_if_true, masks_if_false = (self._sign_if_huge_constant(value) < 0 for value in branches)
             return _OpEffectOnMask(reverses=masks_if_true, makes_mask=True) if masks_if_true != masks_if_false else None
         if op == "Mul":
             others = [value for value in _operands_without_quant_params(node) if value is not node.inputs[slot]]
@@ -185,9 +181,9 @@ class AttentionMaskAnalysis:
         """
         while value.node and value.producer_op in QDQ_OPS:
             value = value.node.inputs[0]
-        if self.is_very_negative_constant(value) or holds_additive_mask_numbers(
-            self._facts.quant_parameter_reader, value
-        ):
+        if self.is_very_negative_constant(value):
+            return -1
+        if holds_additive_mask_numbers(self._facts.quant_parameter_reader, value):
             return -1
         return int((self._constants.uniform_number(value) or 0) >= MIN_MASK_MAGNITUDE)
 

@@ -219,9 +219,10 @@ def _scale_and_bias_nodes(facts: ValueFacts, division: Node) -> list[Node]:
     nodes: list[Node] = []
     value = division.outputs[0]
     for op in ("Mul", "Add"):
-        last = reachable_from(
+        copies = reachable_from(
             [value], lambda copy: [later for later in sole_reader_output(copy) if later.producer_op in traits.COPIES]
-        )[-1]
+        )
+        last = copies[-1]
         node = next((later.node for later in sole_reader_output(last) if later.producer_op == op), None)
         if node is None or not all(facts.is_constant(other) for other in node.inputs if other is not last):
             break

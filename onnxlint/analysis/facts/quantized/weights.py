@@ -154,22 +154,19 @@ class QuantizedWeightReader:
         dtype, model = stored.stored_type, self.parameters.model
         if dtype in NUMBERS and dtype == self.parameters.type_of(value) and tensors.is_readable(model, tensor):
             numbers = read_first_numbers(model, tensor, tensors.element_count(tensor))
-        elif (listed := self.parameters.read_numbers_of_any_size(value)) is not None and not (dtype or "").startswith(
-            "float8"
-        ):
-            numbers = np.asarray(listed)
         else:
-            return None
+            listed = self.parameters.read_numbers_of_any_size(value)
+            if listed is None or (dtype or "").startswith("float8"):
+                return None
+            numbers = np.asarray(listed)
         return numbers.reshape(tensor.dims)
 
     def read_quantized_integers(self, quantizer: Quantizer) -> Array | None:
         """The quantised integers of a weight: as stored, or as a QuantizeLinear makes them of stored floats."""
         if (writer := producing_quantizer(quantizer.quantized_tensor)) is None or writer.node.op != "QuantizeLinear":
             return self.read_array(quantizer.quantized_tensor)
-        floats, levels = (
-            self.read_array(writer.float_input_or_integers),
-            QUANTIZED_INT_RANGES.get(self.parameters.type_of(writer.quantized_tensor) or ""),
-        )
+        floats = self.read_array(writer.float_input_or_integers)
+        levels = QUANTIZED_INT_RANGES.get(self.parameters.type_of(writer.quantized_tensor) or "")
         if (
             floats is None
             or levels is None
@@ -205,11 +202,9 @@ class QuantizedWeightReader:
         return any((stored := self.parameters.stored(value)) and stored.stored_type in HALVES for value in parameters)
 
     def _dequantize_matmul_nbits(self, quantizer: Quantizer, packed: Array) -> DequantizedArray | None:
-        node, scales, zero_points = (
-            quantizer.node,
-            self.read_array(quantizer.scale),
-            self.read_array(quantizer.zero_point),
-        )
+        node = quantizer.node
+        scales = self.read_array(quantizer.scale)
+        zero_points = self.read_array(quantizer.zero_point)
         bits, rows, columns = node.int_attribute("bits", 4), node.int_attribute("K"), node.int_attribute("N")
         if scales is None or packed.ndim != 3 or node.input(4) or node.int_attribute("weight_prepacked"):
             return None
@@ -253,11 +248,8 @@ class QuantizedWeightReader:
         """
         if (peaks := self.read_array(node.input(2))) is None:
             return None
-        rows, columns, levels = (
-            node.int_attribute("K"),
-            node.int_attribute("N"),
-            _BNB4_LEVELS[node.int_attribute("quant_type")],
-        )
+        rows, columns = node.int_attribute("K"), node.int_attribute("N")
+        levels = _BNB4_LEVELS[node.int_attribute("quant_type")]
         codes = _unpack_last_axis(packed, 4).reshape(-1, 2)[:, ::-1].ravel()[: rows * columns]
         peaks = peaks.astype(np.float32).ravel().repeat(node.int_attribute("block_size"))[: rows * columns]
         ordered = np.unique(levels)

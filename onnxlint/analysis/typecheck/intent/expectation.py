@@ -126,9 +126,8 @@ class ExpectedTypeAnalysis:
         for use in value.uses:
             if (reader := constraint_of_use(use)) and not self._type_forced_by_other_operands(reader, value):
                 yield from reader.outputs
-            if use is not value.uses[-1] and self._vote_demands_current_type(
-                self._type_vote_of_use_from_nearby(use), value
-            ):
+            is_last = use is value.uses[-1]
+            if not is_last and self._vote_demands_current_type(self._type_vote_of_use_from_nearby(use), value):
                 return
 
     def _type_vote_of_nearest_readers(self, value: Value) -> _TypeVote:

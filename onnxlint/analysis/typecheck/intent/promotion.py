@@ -229,9 +229,8 @@ class TypePromotion:
     def _widen_for_out_of_range_operand(self, target: str) -> TypeResolution | None:
         """Choose a wider type than `target` if a scalar or an integer operand does not fit `target`. Otherwise None."""
         for value in filter(self.operands.adopts_float_operand_type, self.types):
-            if not holds_all_values_of(
-                target, self.facts.types.intended(value) or ""
-            ) and self.operands.is_out_of_range_for(value, target):
+            intended = self.facts.types.intended(value) or ""
+            if not holds_all_values_of(target, intended) and self.operands.is_out_of_range_for(value, target):
                 wide = "float64" if self.facts.has_constant_out_of_range(value, "float32") else "float32"
                 return TypeResolution(wide, origin=value, is_for_range=True)
         return None
