@@ -97,9 +97,8 @@ class Evaluator:
         self.is_small = is_small_model(typing)
         self.changed_shapes: dict[Value, None] = {}  # the decisions on a shape that have tipped over in some run
         self._is_searching, self._spent = False, 0
-        self._jittered: dict[
-            int, tuple[InputCase, OutputPair | None]
-        ] = {}  # the case is held, so that its id stays its own
+        # The case is held, so that its id stays its own.
+        self._jittered: dict[int, tuple[InputCase, OutputPair | None]] = {}
 
     def record_input_size(self, numbers: int) -> None:
         """Note how many elements the inputs have. With many, a search for an error's cause gets fewer runs."""
@@ -198,10 +197,8 @@ class Evaluator:
     def _run_with_jittered_weights(self, case: InputCase) -> OutputPair | None:
         if not (disturbances := weight_noise_perturbations(self.typing)):
             return None
-        version, calm = (
-            RunConfiguration((), EmulationOverrides(disturbances=disturbances)),
-            self.run_exact_baseline([case]),
-        )
+        version = RunConfiguration((), EmulationOverrides(disturbances=disturbances))
+        calm = self.run_exact_baseline([case])
         (shaken,) = self.runs.try_run_on_each_feed_set(version, [case.feeds])
         if isinstance(shaken, RunFailure):
             return None

@@ -63,9 +63,8 @@ def find_reference_mismatch(
         culprits = () if gap.shapes else find_constants_explaining_gap(twin.evaluator, reference, exact, gap)
         if not culprits and _may_rounding_explain_gap(twin, reference, weights, baseline, gap):
             return None
-    others = weights.constants_with_relation(
-        WeightRelation.STALE, WeightRelation.FOREIGN
-    ) or weights.constants_with_relation(WeightRelation.RESCALED)
+    stale_or_foreign = weights.constants_with_relation(WeightRelation.STALE, WeightRelation.FOREIGN)
+    others = stale_or_foreign or weights.constants_with_relation(WeightRelation.RESCALED)
     # Quantised weights take the two apart long before a culprit does, so that place would mislead.
     wants_first = gap.failed and not (culprits and is_quantized(twin.typing.program))
     first = first_value_unlike_reference(twin, reference, baseline, gap) if wants_first else None
@@ -107,9 +106,8 @@ def _may_rounding_explain_gap(
         return False
     if weights.has_undecodable_weights or any(map(always_needs_quantized_input, twin.typing.program.nodes())):
         # No run can tell how much noise these add, so only the weights that can be read speak against it.
-        is_all_foreign = bool(weights.relations_to_source) and len(
-            weights.constants_with_relation(WeightRelation.FOREIGN)
-        ) == len(weights.relations_to_source)
+        compared = len(weights.relations_to_source)
+        is_all_foreign = compared > 0 and len(weights.constants_with_relation(WeightRelation.FOREIGN)) == compared
         return not (is_all_foreign or (gap.failed and weights.are_most_weights_unlike_source))
     if not (roundings := weights.hooks_rounding_source_constants()):
         return False
@@ -160,9 +158,8 @@ def _source_output_drift(source: VariantSourceModel, request: MeasureRequest) ->
     if source.path not in source.moves:
         source.moves[source.path] = None
         if source.typing and (previous := source.previous()) and previous.typing:
-            error = measure_output_drift(
-                source.typing, ReferenceModel(previous.typing, previous.description), request
-            ).movement.error
+            old_version = ReferenceModel(previous.typing, previous.description)
+            error = measure_output_drift(source.typing, old_version, request).movement.error
             log.debug("the outputs of %s have moved by %.3g", source.path, error)
             if error > _LEAST_MOVE:
                 before, after = (hash_model_and_data(each.program.model) for each in (previous.typing, source.typing))
@@ -183,10 +180,9 @@ def _has_source_moved_toward_variant(
     """
     previous = source.previous()
     assert previous and previous.typing
-    then, now = (
-        measure_output_drift(typing, each, request)
-        for each in (ReferenceModel(previous.typing, previous.description), reference)
-    )
+    old_version = ReferenceModel(previous.typing, previous.description)
+    then = measure_output_drift(typing, old_version, request)
+    now = measure_output_drift(typing, reference, request)
     if then.failure or now.failure:
         return not now.failure
     before, after = then.movement.error, now.movement.error

@@ -116,9 +116,9 @@ def _is_same_node(old: Node, new: Node) -> bool:
 def _has_same_type_and_stored_data(
     original: TypeCheckResult, old: Value, candidate: TypeCheckResult, new: Value
 ) -> bool:
-    if original.types.actual_type(old) != candidate.types.actual_type(new) or is_stored_tensor(old) != is_stored_tensor(
-        new
-    ):
+    if original.types.actual_type(old) != candidate.types.actual_type(new):
+        return False
+    if is_stored_tensor(old) != is_stored_tensor(new):
         return False
     if old.stored_tensor is None or new.stored_tensor is None or old.stored_tensor == new.stored_tensor:
         return True

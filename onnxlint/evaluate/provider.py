@@ -121,9 +121,8 @@ def _do_outputs_vary_between_runs(evaluator: Evaluator, case: InputCase) -> bool
         return False
     with evaluator.runs.open_session(_SHIPPED_ON_CPU, evaluator.cut) as runner:
         first, second = (evaluator.runs.run(runner, case.feeds) for _ in range(2))
-    return judge_output_pairs(
-        [OutputPair(case, first, second)], evaluator.outputs, ComparisonPolicy(evaluator.goal)
-    ).failed
+    pair = OutputPair(case, first, second)
+    return judge_output_pairs([pair], evaluator.outputs, ComparisonPolicy(evaluator.goal)).failed
 
 
 def _is_also_wrong_in_float32(evaluator: Evaluator, baseline: Baseline, provider: str) -> bool:

@@ -114,30 +114,25 @@ class RepairComparer:
         If the whole model is run, the `request`'s samples are run too. If only a part is run, `bounds` gives the range
         of numbers to generate for each tensor that feeds it. By default that comes from range analysis.
         """
-        self.typing, self._request, self._bounds, self._seconds = (
-            typing,
-            request,
-            bounds or self._bounds_from_range_analysis,
-            seconds,
-        )
+        self.typing = typing
+        self._request = request
+        self._bounds = bounds or self._bounds_from_range_analysis
+        self._seconds = seconds
         self._whole = whole_model_slice(typing.program)
         self._runs: dict[GraphSlice, _OriginalRuns | RunFailure] = {}
 
     def compare_with_original(self, candidate: TypeCheckResult) -> RepairComparison:
         """Run a repaired model, or only the part around its changes, and compare it with the original."""
-        obstacles, policy = (
-            [self._failure_if_model_too_large] if self._failure_if_model_too_large else [],
-            policies.repair_policy(candidate),
-        )
+        obstacles = [self._failure_if_model_too_large] if self._failure_if_model_too_large else []
+        policy = policies.repair_policy(candidate)
         try:
             for cut in self._graph_parts_to_compare(candidate):
                 if isinstance(runs := self._cached_original_runs(cut), _OriginalRuns):
                     evaluator = Evaluator(candidate, cut, policy, seconds=_PATIENCE * self._seconds)
-                    extent, obstacle = (
-                        (ComparedModelPart.MODEL, None)
-                        if cut == self._whole
-                        else (ComparedModelPart.REGION, obstacles[0])
-                    )
+                    if cut == self._whole:
+                        extent, obstacle = ComparedModelPart.MODEL, None
+                    else:
+                        extent, obstacle = ComparedModelPart.REGION, obstacles[0]
                     outcomes = self._judge_candidate_per_case(evaluator, runs)
                     return RepairComparison(extent, policy.tolerance, outcomes, obstacle, tuple(runs.skipped.items()))
                 obstacles.append(runs)
@@ -158,9 +153,8 @@ class RepairComparer:
         program = self.typing.program
         if (nodes := sum(len(scope.nodes) for scope in program.scopes)) > MOST_NODES:
             return RunFailure(FailureCause.LARGE, f"it has {nodes:,} nodes")
-        if (
-            size := total_weight_bytes(stored_tensors_read_by([*program.main.nodes, program.main.exit]))
-        ) > MOST_WEIGHT_BYTES:
+        size = total_weight_bytes(stored_tensors_read_by([*program.main.nodes, program.main.exit]))
+        if size > MOST_WEIGHT_BYTES:
             return RunFailure(FailureCause.LARGE, f"it has {size / 2**20:,.0f} MiB of weights")
         return None
 
@@ -268,9 +262,8 @@ class RepairComparer:
             is_less_finite = (
                 lowest_finite_fraction({name: result[name] for name in evaluator.outputs}) < runs.finite_shares[index]
             )
-            largest = judge_output_pairs(
-                [OutputPair(case, expected, result)], evaluator.outputs, ComparisonPolicy(tolerance=math.inf)
-            ).largest
+            pair = OutputPair(case, expected, result)
+            largest = judge_output_pairs([pair], evaluator.outputs, ComparisonPolicy(tolerance=math.inf)).largest
             outcomes.append(RepairCaseOutcome(case.input_kind, verdict, is_conclusive, None, is_less_finite, largest))
         return tuple(outcomes)
 
@@ -287,9 +280,8 @@ def _agrees_with_exact_run(evaluator: Evaluator, case: InputCase, exact: Outputs
 def _error_against_exact_run(tried: CaseWithOutputs, exact: Outputs | None) -> float:
     if exact is None or not lowest_finite_fraction(tried.outputs):
         return math.inf
-    return judge_output_pairs(
-        [OutputPair(tried.case, exact, tried.outputs)], exact, ComparisonPolicy(tolerance=math.inf)
-    ).error
+    pair = OutputPair(tried.case, exact, tried.outputs)
+    return judge_output_pairs([pair], exact, ComparisonPolicy(tolerance=math.inf)).error
 
 
 def _replace_overflows_with_nan(outputs: Outputs, exact: Outputs | None) -> Outputs:

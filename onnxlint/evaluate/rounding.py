@@ -45,11 +45,9 @@ class RoundingCheck:
         self.is_baseline = is_baseline
         self.twin = twin  # with the harmful constants restored, once they are known
         self.evaluator, self.typing = twin.evaluator, twin.typing
-        self.chains, self.request, self.reference = (
-            HalfArithmeticGraph(self.typing.program, self.typing.types),
-            request,
-            reference,
-        )
+        self.chains = HalfArithmeticGraph(self.typing.program, self.typing.types)
+        self.request = request
+        self.reference = reference
         self.lost: Mapping[Value, TensorProto] = {}
 
     def run(self, samples: Sequence[RawSample]) -> Measurement:
@@ -101,9 +99,8 @@ class RoundingCheck:
         version = RunConfiguration(self.chains.rounding)
         if self.chains.rounding:
             return self.evaluator.run_and_judge(baseline, version)
-        return self.evaluator.judge_and_return_output_pairs(baseline, exact.outputs, version)[
-            0
-        ]  # nothing rounds, so it has been run
+        # Nothing rounds, so it has been run.
+        return self.evaluator.judge_and_return_output_pairs(baseline, exact.outputs, version)[0]
 
     def _has_risky_position_angles(self) -> bool:
         """Whether the model computes position angles, as for rotary embeddings, that may fail at large positions.
@@ -138,9 +135,8 @@ class RoundingCheck:
                 v for v in halves if facts.ranges.range_of(v).peak > 2 ** SIGNIFICANT_BITS[self.chains.type_of(v) or ""]
             ]
             constants = [value for node in idiom.nodes for value in node.inputs if value in self.lost]
-            if first := min(
-                large or constants, key=self.typing.program.topological_index_by_value.__getitem__, default=None
-            ):
+            order = self.typing.program.topological_index_by_value
+            if first := min(large or constants, key=order.__getitem__, default=None):
                 origins[first] = ErrorOrigin(first, PrecisionLossKind.POSITIONS, Verdict())
         return list(origins.values())
 
@@ -191,10 +187,8 @@ class RoundingCheck:
         Returns them as error origins, and the unrounded run with them restored.
         """
         evaluator = self.evaluator
-        self.lost, error = (
-            reference.weight_matcher_for(self.typing).originals_of_changed_constants,
-            evaluator.judge_outputs(baseline, exact.outputs).worst_error,
-        )
+        self.lost = reference.weight_matcher_for(self.typing).originals_of_changed_constants
+        error = evaluator.judge_outputs(baseline, exact.outputs).worst_error
         if not self.lost or error <= _THRESHOLDS[-1] * evaluator.tolerance:
             return [], exact
         # What is left with all of them restored is down to the weights, and no constant is to blame for it.

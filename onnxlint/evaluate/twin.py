@@ -166,10 +166,8 @@ class UnroundedModelRunner:
         )
         if first.node is None:
             return ""
-        words, constant = (
-            f"; that begins at {first.node.op} `{first.name}`",
-            describe_constant_behind_non_finite(self.typing, first),
-        )
+        words = f"; that begins at {first.node.op} `{first.name}`"
+        constant = describe_constant_behind_non_finite(self.typing, first)
         return f"{words}, and {constant}" if constant else words
 
     @property

@@ -61,10 +61,8 @@ class QuantizationLossSearch:
         self.weights, self.parameters = weights, parameters
         self.facts, self.program = evaluator.typing.facts, evaluator.typing.program
         self.products = list(find_quantized_weight_ops(self.program))
-        self._against_floats, self._against_baseline = (
-            self._make_error_source_search(floats),
-            self._make_error_source_search(baseline),
-        )
+        self._against_floats = self._make_error_source_search(floats)
+        self._against_baseline = self._make_error_source_search(baseline)
 
     def _make_error_source_search(self, baseline: Baseline) -> ErrorSourceSearch[Node]:
         evaluator = self.evaluator
@@ -193,10 +191,8 @@ class QuantizationLossSearch:
         kinds: dict[object, set[Node]] = {}
         for site in rewrites:
             kinds.setdefault(remedy.quantizer_grouping_key(site), set()).add(site)
-        least, before = (
-            sites.error_with_rounding_only_at(everything - rewrites.keys()),
-            sites.error_with_rounding_only_at(everything),
-        )
+        least = sites.error_with_rounding_only_at(everything - rewrites.keys())
+        before = sites.error_with_rounding_only_at(everything)
         if least > (1 - _LEAST_GAIN) * before:
             return []
         errors = [

@@ -90,9 +90,8 @@ def quantizer_grouping_key(site: Node) -> tuple[str, frozenset[str]]:
     integers = site.outputs[0]
     floats = [node.outputs[0] for node, _ in integers.uses if node.op == "DequantizeLinear"]
     data = site.inputs[0]
-    source = (
-        data.node.inputs[0] if data.node and _is_already_scaled_per_token(data) else data
-    )  # before a scale for each token
+    # Look at what comes before a scale for each token.
+    source = data.node.inputs[0] if data.node and _is_already_scaled_per_token(data) else data
     return source.producer_op, frozenset(node.op for value in floats or [integers] for node, _ in value.uses)
 
 
@@ -139,9 +138,9 @@ def can_scale_per_channel(
     )
     if not (has_floats and is_plain and parameters.type_of(weights.quantized_tensor) in QUANTIZED):
         return False
-    if len(parameters.read_numbers(weights.scale) or ()) != 1 or not all(
-        map(parameters.is_constant_safe_for_rewrites, (source, weights.scale))
-    ):
+    if len(parameters.read_numbers(weights.scale) or ()) != 1:
+        return False
+    if not all(map(parameters.is_constant_safe_for_rewrites, (source, weights.scale))):
         return False
     assert weights.scale_use
     own = [
@@ -149,13 +148,10 @@ def can_scale_per_channel(
         *(weights.scale_use.node.outputs[:1] if weights.scale_use.node is not product.node else ()),
     ]
     if bias := product.bias:
-        channels, scales = (
-            source.stored_tensor.dims[weight_output_channel_axis(product.node)],
-            expected_bias_scales(product, parameters),
-        )
-        is_rescalable = parameters.type_of(bias.quantized_tensor) == "int32" and parameters.shape(
-            bias.quantized_tensor
-        ) == (channels,)
+        channels = source.stored_tensor.dims[weight_output_channel_axis(product.node)]
+        scales = expected_bias_scales(product, parameters)
+        is_int32 = parameters.type_of(bias.quantized_tensor) == "int32"
+        is_rescalable = is_int32 and parameters.shape(bias.quantized_tensor) == (channels,)
         if not (
             is_rescalable
             and parameters.is_constant_safe_for_rewrites(bias.quantized_tensor)

@@ -53,15 +53,12 @@ def branches_unsafe_in_16_bits(
 
 def _is_branch_safe_in_16_bits(evaluator: Evaluator, source: TypeCheckResult, branch: ForcedBranch) -> bool:
     typing = evaluator.typing
-    copies = dict(
-        zip(source.program.nodes_with_op("If"), typing.program.nodes_with_op("If"), strict=True)
-    )  # an edit keeps their order
+    # An edit keeps their order.
+    copies = dict(zip(source.program.nodes_with_op("If"), typing.program.nodes_with_op("If"), strict=True))
     overrides = overrides_forcing_branches({copies[node]: value for node, value in branch.conditions.items()})
-    case, chains, twin = (
-        _round_to_input_types(typing, branch.case),
-        HalfArithmeticGraph(typing.program, typing.types),
-        UnroundedModelRunner(evaluator, overrides),
-    )
+    case = _round_to_input_types(typing, branch.case)
+    chains = HalfArithmeticGraph(typing.program, typing.types)
+    twin = UnroundedModelRunner(evaluator, overrides)
     assert branch.scope.owner
     inside = set(with_nested_nodes(copies[branch.scope.owner].bodies[branch.scope.role].nodes))
     try:

@@ -40,9 +40,8 @@ def convert_constants(
     with open(os.path.join(scratch, "weights"), "wb") as file:
         for tensor, value, _ in program.stored_tensors:
             if value and value.stored_type == "float32" and value.uses and tensors.is_readable(program.model, tensor):
-                if (key := tensor.SerializeToString()) not in by_message or tensors.element_count(
-                    tensor
-                ) <= tensors.SMALL:
+                key = tensor.SerializeToString()
+                if key not in by_message or tensors.element_count(tensor) <= tensors.SMALL:
                     by_message[key] = _convert_constant(facts, value, tensor, half, file)
                     progress()
                 converted[value] = by_message[key]

@@ -87,10 +87,8 @@ def unconvertible_nodes(typing: TypeCheckResult, half: str, targets: Sequence[st
         elif _is_fused_with_quantizers(node, half):
             found[node] = KeepFloat32Reason.QUANTIZED
         for each in placements if node not in found else ():
-            before, after = (
-                each.placement_with_types(node, {}),
-                each.placement_with_types(node, dict.fromkeys(constraints, half)),
-            )
+            before = each.placement_with_types(node, {})
+            after = each.placement_with_types(node, dict.fromkeys(constraints, half))
             if after.severity > before.severity and (targets or after.is_refusal):
                 found[node] = KeepFloat32Reason.TARGET
     return found
@@ -136,9 +134,9 @@ def _is_fused_with_quantizers(node: Node, half: str) -> bool:
 
 def _is_weight_only_dequantizer(node: Node) -> bool:
     """Whether this is a DequantizeLinear of a weight, for layers whose data is not quantised."""
-    if node.op != "DequantizeLinear" or not all(
-        value.full_stored_tensor is not None for value in node.inputs if value.name
-    ):
+    if node.op != "DequantizeLinear":
+        return False
+    if not all(value.full_stored_tensor is not None for value in node.inputs if value.name):
         return False
     uses = [use for value in node.outputs for use in value.uses]
     return all(
@@ -149,9 +147,8 @@ def _is_weight_only_dequantizer(node: Node) -> bool:
 def _can_dequantize_to_half(dequantizer: Node, half: str) -> bool:
     """Whether a weight's DequantizeLinear can be made to give this 16-bit type, by retyping its scale."""
     scales = [constraint for constraint in node_constraints(dequantizer) if constraint.uses[0].slot == 1]
-    return any(
-        each.accepts_type(half) and each.retyping_spares_other_outputs for each in scales
-    ) and _is_weight_only_dequantizer(dequantizer)
+    can_retype_scale = any(each.accepts_type(half) and each.retyping_spares_other_outputs for each in scales)
+    return can_retype_scale and _is_weight_only_dequantizer(dequantizer)
 
 
 def nodes_at_risk_on_other_inputs(

@@ -98,9 +98,8 @@ class _SumAndBranchProber:
         raw = list(read_samples(request, typing.program))
         cut = slice_with_sampled_inputs(typing, raw)
         # With the values that excuses look at, the first run also serves as the baseline for the result.
-        cut = WatchedInnerValues.needed_for_comparison(
-            typing, cut, policies.float_rounding_policy(typing, request).excuses
-        ).cut_with_watched_outputs(cut)
+        excuses = policies.float_rounding_policy(typing, request).excuses
+        cut = WatchedInnerValues.needed_for_comparison(typing, cut, excuses).cut_with_watched_outputs(cut)
         self.typing, self.runs = typing, ModelRunner(typing, cut, RunCounter(request.progress))
         self.runs.counter.step = "running the source"
         self.inputs = InputGenerator(typing.facts, input_specs_of_graph_cut(typing, self.runs.cut))

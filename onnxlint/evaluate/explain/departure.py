@@ -50,12 +50,10 @@ def find_harmful_input_rounding(
         cases = [case._replace(unrounded=kept) for case, kept in zip(baseline.cases, unrounded, strict=True)]
         return reference.run_as_baseline(evaluator, cases)._replace(cases=baseline.cases)
 
-    sites, origins = (
-        ErrorSourceSearch[str](
-            evaluator, lambda some: evaluator.judge_outputs(baseline, baseline_with_inputs_rounded(some).outputs)
-        ),
-        [],
+    sites = ErrorSourceSearch[str](
+        evaluator, lambda some: evaluator.judge_outputs(baseline, baseline_with_inputs_rounded(some).outputs)
     )
+    origins = []
     for (name,), _ in sites.find_harmful_groups(names, OWN_SHARE * evaluator.tolerance, lambda name, _: [name]):
         peak = max(float(np.abs(case.unrounded[name]).max()) for case in baseline.cases if name in case.unrounded)
         origins.append(

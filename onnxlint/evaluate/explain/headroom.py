@@ -63,7 +63,7 @@ class OverflowHeadroom:
         """The 16-bit attention mask constants that are close to the lowest number of their type."""
         facts = self._twin.typing.facts
         for mask in facts.idiom_finder.mask_analysis.find_score_mask_constants() if self.near else ():
-            if self._chains.is_16_bit_float(mask) and -HEADROOM * facts.ranges.range_of(
-                mask
-            ).low > self._largest_number_of_type(mask):
+            if not self._chains.is_16_bit_float(mask):
+                continue
+            if -HEADROOM * facts.ranges.range_of(mask).low > self._largest_number_of_type(mask):
                 yield mask

@@ -106,9 +106,8 @@ class Float32RemedySearch:
                 ]
                 self.wide.update(filter(self.chains.is_half_arithmetic_node, angles))
                 self.restored |= {value: lost[value] for node in angles for value in node.inputs if value in lost}
-            elif origin.is_inner_sum and computes_indices_in_16_bits(
-                value.producer_op
-            ):  # a longer input breaks the others too
+            elif origin.is_inner_sum and computes_indices_in_16_bits(value.producer_op):
+                # A longer input breaks the others too.
                 self.wide.update(node for node in self.chains.nodes if node.op == value.producer_op)
             elif value.node and self.chains.is_half_arithmetic_node(value.node):
                 places.append(value.node)

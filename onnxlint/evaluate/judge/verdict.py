@@ -187,9 +187,9 @@ def _find_failing_slice(
     name = place[0]
     if name in policy.steps:
         step = policy.steps[name]
-        if wiped_out := slice_flattened_by_quantizer(
-            name, old, new, _dynamic_quantization_step(new) if step is None else step
-        ):
+        if step is None:
+            step = _dynamic_quantization_step(new)
+        if wiped_out := slice_flattened_by_quantizer(name, old, new, step):
             return wiped_out
     return worst_failing_slice(
         name, old, new, max(policy.slice_tolerance, allowance.slice_error), allowance.moves.get(place)

@@ -27,11 +27,8 @@ _SHORTEST_SIGNAL = 32  # a shorter axis holds features, not time or pixels
 # Normal noise reaches about five times as far as a picture in 0..1. A model whose outputs grow far more than that was
 # not made for it.
 _MOST_GROWTH = 16
-_OF_THE_INPUTS = (
-    FailureCause.RUN_FAILED,
-    FailureCause.NO_INPUTS,
-    FailureCause.OUT_OF_MEMORY,
-)  # other inputs may fare better
+# After these failures, other inputs may fare better.
+_OF_THE_INPUTS = (FailureCause.RUN_FAILED, FailureCause.NO_INPUTS, FailureCause.OUT_OF_MEMORY)
 
 
 class CaseWithOutputs(NamedTuple):
@@ -138,10 +135,10 @@ class InputPlanner:
         if lowest_finite_fraction(tried.outputs) == 1 or not self.inputs.has_float_data():
             return tried
         fractions = self.try_generated_case(recipe._replace(is_fraction=True))
-        is_better = isinstance(fractions, CaseWithOutputs) and lowest_finite_fraction(
-            fractions.outputs
-        ) > lowest_finite_fraction(tried.outputs)
-        return fractions if isinstance(fractions, CaseWithOutputs) and is_better else tried
+        if not isinstance(fractions, CaseWithOutputs):
+            return tried
+        is_better = lowest_finite_fraction(fractions.outputs) > lowest_finite_fraction(tried.outputs)
+        return fractions if is_better else tried
 
     def _find_another_random_case(self, first: CaseWithOutputs, draw: int) -> CaseWithOutputs | None:
         for recipe in self._recipes_for_another_random_case(first, draw):
@@ -186,9 +183,9 @@ class InputPlanner:
         if recipe.is_padded and has_nan(tried.outputs) and not has_nan(first.outputs):
             log.debug("left out: the model divides by its input's size, and so was not made for padding")
             return False
-        if not recipe.has_fractional_pictures and _peak_magnitude_at_least_one(
-            tried.outputs
-        ) > _MOST_GROWTH * _peak_magnitude_at_least_one(first.outputs):
+        if recipe.has_fractional_pictures:
+            return True
+        if _peak_magnitude_at_least_one(tried.outputs) > _MOST_GROWTH * _peak_magnitude_at_least_one(first.outputs):
             log.debug("left out: the outputs grow %d times on noise, so the model takes pictures in 0..1", _MOST_GROWTH)
             return False
         return True

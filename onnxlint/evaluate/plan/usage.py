@@ -77,9 +77,8 @@ class RealisticCaseMaker:
         caches = [port for port, layout in layouts if AxisKind.PAST in layout]
         if not (handed_on := _match_states_to_outputs(self._program, inputs.ports, caches)):
             return
-        if (
-            first := next(self._first_decoding_step_cases(base, outputs, [] if caches else list(handed_on)), None)
-        ) is None:
+        first = next(self._first_decoding_step_cases(base, outputs, [] if caches else list(handed_on)), None)
+        if first is None:
             return
         case, given = first
         if case is not base:
@@ -136,17 +135,13 @@ class RealisticCaseMaker:
             AxisKind.LENGTH in layout or AxisKind.PAST in layout
             for layout in inputs.layouts.axis_sizes_or_kinds(sizes.rank)
         )
-        if (
-            not has_length or sizes.length + sizes.past >= FAR_END or has_convolution_or_fft(self._program)
-        ):  # no image is that long
+        # A convolution or an FFT rules it out, as no image is that long.
+        if not has_length or sizes.length + sizes.past >= FAR_END or has_convolution_or_fft(self._program):
             return
-        recipe, far = (
-            RandomInputRecipe(GeneratedInputKind.ORDINARY, sizes),
-            sizes._replace(batch=1, length=FAR_END, past=0),
-        )
-        if RunCostEstimator(inputs, list(with_nested_nodes(self._program.main.nodes)), sizes, outputs).is_affordable(
-            far
-        ):
+        recipe = RandomInputRecipe(GeneratedInputKind.ORDINARY, sizes)
+        far = sizes._replace(batch=1, length=FAR_END, past=0)
+        costs = RunCostEstimator(inputs, list(with_nested_nodes(self._program.main.nodes)), sizes, outputs)
+        if costs.is_affordable(far):
             yield from (
                 case
                 for case, _ in self._yield_case_if_runs_without_nan(

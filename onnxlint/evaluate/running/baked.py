@@ -144,14 +144,11 @@ def _hard_coded_size_from_outputs(
         grown = [dim for dim in dims if dim.small != dim.large and dim.is_declared_unchanging(unmoved)]
         if not kept and not grown:
             continue
-        small, large = (
-            probe.rerun_if_inner_shapes_missing(resize.small),
-            probe.rerun_if_inner_shapes_missing(resize.large),
-        )
+        small = probe.rerun_if_inner_shapes_missing(resize.small)
+        large = probe.rerun_if_inner_shapes_missing(resize.large)
         ahead = filter_nodes_upstream_of([output], search.reshapes)
-        if node := next(
-            (node for node in ahead if reshape_grows_wrong_axis(node, search.reshapes[node], small, large)), None
-        ):
+        spilling = (node for node in ahead if reshape_grows_wrong_axis(node, search.reshapes[node], small, large))
+        if node := next(spilling, None):
             is_repaired = search.find_and_record_reshape_targets(resize.axes, small) is not None
             return HardCodedAxisSize(axis, size, HardCodedSizeSymptom.SPILLS, node, output, is_repaired)
         # An axis of the open one's very size is that axis, declared in the wrong place. Any other has taken it in.
@@ -203,9 +200,8 @@ def _ignores_input_past_size(probe: ShapeRecordingRunner, resize: RunsAtTwoSizes
         seen = probe.run(case)
         if not isinstance(seen, SuccessfulRun):
             return False
-        return not judge_output_pairs(
-            [OutputPair(base.case, base.outputs, seen.outputs)], [name], ComparisonPolicy(tolerance=_SAME)
-        ).failed
+        pair = OutputPair(base.case, base.outputs, seen.outputs)
+        return not judge_output_pairs([pair], [name], ComparisonPolicy(tolerance=_SAME)).failed
 
     def case_truncated_to(length: int) -> InputCase:
         return resize_case(base.case, [(axis, length) for axis in resize.axes])
@@ -219,6 +215,5 @@ def _ignores_input_past_size(probe: ShapeRecordingRunner, resize: RunsAtTwoSizes
         return False
     if size > 1:
         return not gives_same_output(case_truncated_to(size - 1))
-    return not gives_same_output(
-        reverse_along_axes(base.case, resize.axes)
-    )  # the first position may happen to hold a maximum
+    # The first position may happen to hold a maximum.
+    return not gives_same_output(reverse_along_axes(base.case, resize.axes))

@@ -58,9 +58,8 @@ def check_model_runs(typing: TypeCheckResult, request: MeasureRequest, others: O
         inputs = InputGenerator(typing.facts, input_specs_of_graph_cut(typing, cut))
         cases = [case_from_sample(sample, inputs) for sample in samples]
         # With the values that excuses look at, the run also serves as the baseline for the model's variants.
-        cut = WatchedInnerValues.needed_for_comparison(
-            typing, cut, policies.float_rounding_policy(typing, request).excuses
-        ).cut_with_watched_outputs(cut)
+        excuses = policies.float_rounding_policy(typing, request).excuses
+        cut = WatchedInnerValues.needed_for_comparison(typing, cut, excuses).cut_with_watched_outputs(cut)
         reshapes = constant_reshape_targets(typing)
         watched = list(
             dict.fromkeys(

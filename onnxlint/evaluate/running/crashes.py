@@ -74,10 +74,8 @@ def _is_failure_independent_of_data(probe: ShapeRecordingRunner, node: Node) -> 
     if node.scope.enclosing_graph.owner or node.bodies:
         return False
     facts = probe.typing.facts
-    from_inputs, reshaped = (
-        steering.values_depending_on_input_data(facts),
-        steering.values_with_data_dependent_shape(facts),
-    )
+    from_inputs = steering.values_depending_on_input_data(facts)
+    reshaped = steering.values_with_data_dependent_shape(facts)
     integers = [value for value in node.inputs if facts.types.actual_type(value) not in ALL_FLOATS]
     if any(map(facts.constants.is_overridable, integers)):
         return False

@@ -57,10 +57,8 @@ def find_nan_output(
             where = f"on inputs for which {words} gives none"
         elif case.is_generated:
             cases += map(InputCase, _feeds_with_other_value_ranges(case, inputs))
-            outputs, where = (
-                _outputs_always_with_nan(probe, cases[1:], resizes, outputs),
-                "on every kind of input that was tried",
-            )
+            outputs = _outputs_always_with_nan(probe, cases[1:], resizes, outputs)
+            where = "on every kind of input that was tried"
         else:
             continue
         for output in outputs:

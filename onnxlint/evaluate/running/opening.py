@@ -127,9 +127,9 @@ class DynamicReshapeSearch:
                 if not isinstance(after, SuccessfulRun) or not self._do_outputs_agree(before, after.outputs):
                     return False
         seen = [result for result in results if isinstance(result, SuccessfulRun)]
-        if len(seen) < len(results) or min(
-            lowest_finite_fraction(each.outputs) for each in seen
-        ) < lowest_finite_fraction(base.outputs):
+        if len(seen) < len(results):
+            return False
+        if min(lowest_finite_fraction(each.outputs) for each in seen) < lowest_finite_fraction(base.outputs):
             return False
         same, double, _ = seen
         if not self._do_outputs_agree(base, same.outputs) or not self._keeps_declared_output_sizes(axes, base, double):
@@ -190,9 +190,9 @@ class DynamicReshapeSearch:
 
         If so, the output for a doubled input cannot be checked against those for its two halves.
         """
-        if axes[0].size_in_case(base.case) == 1 or not self._do_outputs_agree(
-            base, self._outputs_or_empty_on_failure(base.case)
-        ):  # or it is random
+        if axes[0].size_in_case(base.case) == 1:
+            return False
+        if not self._do_outputs_agree(base, self._outputs_or_empty_on_failure(base.case)):  # the model is random
             return False
         feeds = {
             name: np.array(feed) if isinstance(feed, np.ndarray) else feed for name, feed in base.case.feeds.items()

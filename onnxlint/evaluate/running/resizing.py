@@ -44,9 +44,8 @@ class UnresizableAxis(NamedTuple):
 
     axis: DynamicAxis
     base: SuccessfulRun
-    attempts: Sequence[
-        tuple[Sequence[DynamicAxis], Sequence[FailedRun]]
-    ]  # the axes that were resized, and how it failed
+    # The axes that were resized, and how it failed.
+    attempts: Sequence[tuple[Sequence[DynamicAxis], Sequence[FailedRun]]]
 
 
 def find_dynamic_axes(inputs: InputGenerator, case: InputCase) -> list[DynamicAxis]:

@@ -99,9 +99,8 @@ def find_stale_inner_shapes(
         if dims is None or value.scope is not main or value.name in main.input_output_declarations:
             continue
         named = [(dim, size) for dim, size in zip(dims, actual, strict=False) if dim and isinstance(dim, str)]
-        if not shape_matches_declared_dims(actual, dims) or any(
-            sizes.setdefault(name, size) != size for name, size in named
-        ):
+        fits = shape_matches_declared_dims(actual, dims)
+        if not fits or any(sizes.setdefault(name, size) != size for name, size in named):
             stale.append(StaleDeclaredShape(value, dims, seen, actual))
     return stale
 

@@ -64,7 +64,6 @@ def _cases_at_traced_sizes(
         axes = find_dynamic_axes(inputs, crash.case)
         for size in dict.fromkeys((*(size for target in targets for size in target if size > 0), 1, 2, 3)):
             for axis in axes:
-                if (factor := size / axis.size_in_case(crash.case)) != 1 and can_afford_input_growth(
-                    crash.case, factor
-                ):
+                factor = size / axis.size_in_case(crash.case)
+                if factor != 1 and can_afford_input_growth(crash.case, factor):
                     yield resize_case(crash.case, [(axis, size)])

@@ -286,10 +286,8 @@ class _EmulationEmitter:
     def _add_operator(self, node: Node) -> None:
         if self._try_add_op_on_large_half_weight(node):
             return
-        graph, inputs = (
-            self.graphs[node.scope],
-            [self._emit_cast_and_perturbed_input(Use(node, slot)) for slot in range(len(node.inputs))],
-        )
+        graph = self.graphs[node.scope]
+        inputs = [self._emit_cast_and_perturbed_input(Use(node, slot)) for slot in range(len(node.inputs))]
         copy = partial(self._copy_node, node)
         outputs = self.quantized.add_node(node, inputs, graph, copy) if self.quantized else copy(inputs)
         if node.bodies and node.op != "SequenceMap":  # whose outputs are sequences

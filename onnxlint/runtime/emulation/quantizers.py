@@ -211,9 +211,9 @@ class QuantizedOpEmitter:
         """
         inputs = self._shift_int8_inputs_to_uint8(data, inputs)
         zero_point = _input_name_or_empty(inputs, data.slots.zero_point)
-        return self._add_cast(_input_name_or_empty(inputs, data.slots.integers)), self._add_cast(
-            zero_point
-        ) if zero_point else self._add_scalar(0)
+        floats = self._add_cast(_input_name_or_empty(inputs, data.slots.integers))
+        float_zero_point = self._add_cast(zero_point) if zero_point else self._add_scalar(0)
+        return floats, float_zero_point
 
     def _add_matmul_or_conv_as_float_ops(
         self,
@@ -236,10 +236,8 @@ class QuantizedOpEmitter:
             unsigned = self._add_cast(names[0]), self._add_cast(names[2])
         else:
             integers, scale, zero_point = (_input_name_or_empty(inputs, slot) for slot in data.slots)
-            steps, unsigned = (
-                self._subtract_zero_point(integers, scale, zero_point),
-                self._add_uint8_shift_and_float_cast(data, inputs),
-            )
+            steps = self._subtract_zero_point(integers, scale, zero_point)
+            unsigned = self._add_uint8_shift_and_float_cast(data, inputs)
         integers, weight_scale, zero_point = (_input_name_or_empty(inputs, slot) for slot in weights.slots)
         if zero_point and weights.axis == 0:
             zero_point = self._reshape_to_vector_with_unit_axes(zero_point, self._weight_rank(product) - 1)

@@ -295,9 +295,8 @@ def fill_missing_inputs(inputs: InputGenerator, given: Feeds, length: int = 1) -
     is_first_step = not sizes.past and any(
         AxisKind.PAST in layout for layout in inputs.layouts.axis_sizes_or_kinds(sizes.rank)
     )
-    return inputs.generate_feeds(
-        RandomInputRecipe(GeneratedInputKind.ORDINARY, sizes, flag=not is_first_step, is_textlike=True)
-    ) | dict(given)
+    recipe = RandomInputRecipe(GeneratedInputKind.ORDINARY, sizes, flag=not is_first_step, is_textlike=True)
+    return inputs.generate_feeds(recipe) | dict(given)
 
 
 def synthesize_speech(length: int) -> NDArray[Any]:

@@ -47,11 +47,9 @@ SAMPLE_RATE = 16_000  # what speech models are trained on
 _SMALLEST_EPOCH = 65_504  # with ordinary inputs, the difference would overflow float16
 _MOST_SETTINGS = 4
 _SMALLEST_TABLE = 2  # assumed where the size is unknown: token types have two rows, and little has fewer
-_ZERO, _ONE, _LENGTH = (
-    InputRole(InputMeaning.FIXED, 0),
-    InputRole(InputMeaning.FIXED, 1),
-    InputRole(InputMeaning.LENGTH, 0),
-)
+_ZERO = InputRole(InputMeaning.FIXED, 0)
+_ONE = InputRole(InputMeaning.FIXED, 1)
+_LENGTH = InputRole(InputMeaning.LENGTH, 0)
 _COUNT, _MASK = InputRole(InputMeaning.COUNT), InputRole(InputMeaning.MASK)
 _ROLES: dict[Setting, InputRole] = {
     "zero": _ZERO, "one": _ONE, "count": _COUNT, "length": _LENGTH, "mask": _MASK,

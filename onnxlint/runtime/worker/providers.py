@@ -52,9 +52,8 @@ def open_on(
     options.add_session_config_entry("session.disable_prepacking", "0")  # a provider may copy its weights there
     if devices := _register_plugin_and_get_devices(name):
         options.add_provider_for_devices(devices[:1], {})
-    if failure := sessions.open_and_store_session(
-        key, model, options, None if devices else [PROVIDERS[name], sessions.CPU]
-    ):
+    providers = None if devices else [PROVIDERS[name], sessions.CPU]
+    if failure := sessions.open_and_store_session(key, model, options, providers):
         return failure
     if PROVIDERS[name] not in sessions.stored_session(key).get_providers():  # it only logs that a driver is missing
         return RunFailure(FailureCause.UNAVAILABLE, f"{PROVIDERS[name]} does not start")
