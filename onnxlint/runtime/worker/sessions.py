@@ -14,6 +14,7 @@ from onnxlint.runtime.failures import FailureCause, RunFailure
 _NO_MEMORY = re.compile(r"bad_alloc|bad allocation|Failed to allocate|Cannot allocate memory")
 # Outputs are copied to the parent, whose memory has no limit of its own.
 _MOST_OUTPUT_BYTES = 1 << 29
+_THREADS = 2  # on every machine, since how work is split may change the last bit of a sum
 CPU = "CPUExecutionProvider"
 _WIDENS_WEIGHTS = "FuseFp16InitializerToFp32NodeTransformer"  # it would hold them all in float32
 _open: dict[int, Any] = {}
@@ -124,7 +125,8 @@ def make_session_options(
     if not optimize:
         options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
     options.log_severity_level = 4
-    options.intra_op_num_threads = 1
+    options.intra_op_num_threads = _THREADS
+    options.add_session_config_entry("session.intra_op.allow_spinning", "0")  # other models' workers want the cores
     for path in libraries:
         options.register_custom_ops_library(path)
     if folder:
