@@ -40,6 +40,15 @@ class Baseline(NamedTuple):
     ignored: Collection[str] = ()  # outputs
     exact: Sequence[Outputs | None] = ()  # if the baseline rounds too, what it gives without that
 
+    def samples_or_all(self) -> "Baseline":
+        """This baseline on the user's samples alone, or whole if there are none."""
+        kept = [at for at, case in enumerate(self.cases) if not case.is_generated] or range(len(self.cases))
+        return self._replace(
+            cases=[self.cases[at] for at in kept],
+            outputs=[self.outputs[at] for at in kept],
+            exact=[self.exact[at] for at in kept if self.exact],
+        )
+
 
 class RunCounter:
     """Counts the runs of one check, for the progress bar and the log."""

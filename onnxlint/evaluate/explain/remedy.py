@@ -234,10 +234,12 @@ class Float32RemedySearch:
         is too rough for them.
         """
         if (key := frozenset(wide)) not in self._errors_with_products:
-            verdict = self._judge_with_nodes_in_float32(wide, self._lossy_products)
-            by_case = zip(self.baseline.cases, verdict.by_case, strict=False)
-            judged = [each for case, each in by_case if not case.is_generated] or [verdict]
-            self._errors_with_products[key] = max(0.0 if each.is_noise else each.error for each in judged)
+            overrides = EmulationOverrides(
+                self._types_with_nodes_in_float32(wide), sums_in_16_bits=self._lossy_products
+            )
+            version = RunConfiguration(self.chains.rounding, overrides)
+            verdict = self.evaluator.run_and_judge(self.baseline.samples_or_all(), version)
+            self._errors_with_products[key] = 0.0 if verdict.is_noise else verdict.error
         return self._errors_with_products[key]
 
     def _widen_for_generated_inputs(self, others: Baseline) -> None:
@@ -310,22 +312,16 @@ class Float32RemedySearch:
             SolverOptions(retype_outputs=bool(self.wide_outputs)),
         )
 
-    def _judge_with_nodes_in_float32(
-        self, wide: Collection[Node], sums_in_16_bits: frozenset[str] = frozenset()
-    ) -> Verdict:
+    def _judge_with_nodes_in_float32(self, wide: Collection[Node]) -> Verdict:
         """Run the model with these nodes in float32, and return the verdict on its outputs.
 
         If the run shows a further shape that rounding changes, it is repeated with the nodes that compute that shape in
         float32 too.
         """
         known = len(self.evaluator.changed_shapes)
-        overrides = EmulationOverrides(self._types_with_nodes_in_float32(wide), sums_in_16_bits=sums_in_16_bits)
+        overrides = EmulationOverrides(self._types_with_nodes_in_float32(wide))
         found = self.evaluator.run_and_judge(self.baseline, RunConfiguration(self.chains.rounding, overrides))
-        return (
-            self._judge_with_nodes_in_float32(wide, sums_in_16_bits)
-            if len(self.evaluator.changed_shapes) > known
-            else found
-        )
+        return self._judge_with_nodes_in_float32(wide) if len(self.evaluator.changed_shapes) > known else found
 
     def _error_with_nodes_in_float32(self, wide: Collection[Node]) -> float:
         return self._judge_with_nodes_in_float32(wide).worst_error
