@@ -1,6 +1,7 @@
 """Run a model in several configurations, and judge each against a baseline, allowing for harmless differences."""
 
 import logging
+import math
 from collections.abc import Collection, Sequence
 from typing import NamedTuple
 
@@ -147,6 +148,23 @@ class Evaluator:
             if len(outputs) == len(results)
             else (NO_OUTPUTS, [])
         )
+
+    def run_for_whole_error(self, baseline: Baseline, version: RunConfiguration, negligible: float) -> float:
+        """Run a version, and return the error of its worst whole output, or 0 if that is the model's own noise.
+
+        Excuses can take further runs, so they are tried only if the error is above `negligible`.
+        """
+        results = self.runs.try_run_on_each_feed_set(version, [case.feeds for case in baseline.cases])
+        outputs = [result for result in results if not isinstance(result, RunFailure)]
+        if len(outputs) < len(results):
+            return math.inf
+        pairs = [OutputPair(*each) for each in zip(baseline.cases, baseline.outputs, outputs, strict=True)]
+        verdict = judge_output_pairs(
+            pairs, [name for name in self.outputs if name not in baseline.ignored], self.policy
+        )
+        if not verdict.error <= negligible:
+            verdict, _ = self.judge_and_return_output_pairs(baseline, outputs, version)
+        return 0.0 if verdict.is_noise else verdict.error
 
     def judge_outputs(self, baseline: Baseline, outputs: Sequence[Outputs]) -> Verdict:
         """Compare outputs that are already computed with the baseline's, and return the verdict.

@@ -154,7 +154,8 @@ def range_preserving_sample(model: Model, tensor: TensorProto) -> list[float]:
             found.update((finite.min().item(), finite.max().item()))
         if (nonzero := finite[finite != 0]).size:
             significands = nonzero.view(np.int64) | 1 << 52
-            places = (np.abs(nonzero).argmin(), (nonzero % 1).argmax(), (significands & -significands).argmin())
+            fractions = nonzero - np.floor(nonzero)  # as `% 1`, which is ten times slower
+            places = (np.abs(nonzero).argmin(), fractions.argmax(), (significands & -significands).argmin())
             found.update(nonzero[list(places)].tolist())
     return sorted(found)
 

@@ -52,6 +52,7 @@ class Float32RemedySearch:
         stay within its tolerance even then.
         """
         self._lossy_products = lossy_products
+        self._most_estimated_error = _MOST_ESTIMATED_LOSS * evaluator.tolerance
         self._errors_with_products: dict[frozenset[Node], float] = {}
         self.evaluator, self.chains, self.baseline, self.wide_outputs = evaluator, chains, baseline, tuple(wide_outputs)
         self.idioms = evaluator.typing.facts.idiom_finder
@@ -200,7 +201,7 @@ class Float32RemedySearch:
         """
         if not any(node.op in self._lossy_products for node in self.chains.nodes if node not in self.wide):
             return True
-        return self._error_with_16_bit_accumulation(self.wide) <= _MOST_ESTIMATED_LOSS * self.evaluator.tolerance
+        return self._error_with_16_bit_accumulation(self.wide) <= self._most_estimated_error
 
     def _widen_sensitive_layers(self) -> None:
         """Move a short run of consecutive layers to float32, if that removes most of the error of 16-bit sums.
@@ -215,7 +216,7 @@ class Float32RemedySearch:
         def error_with(start: int, end: int) -> float:
             return self._error_with_16_bit_accumulation({*self.wide, *nodes[start:end]})
 
-        aim = max(_MOST_ESTIMATED_LOSS * self.evaluator.tolerance / 2, error_with(0, len(nodes)) / _LIGHT_GAIN)
+        aim = max(self._most_estimated_error / 2, error_with(0, len(nodes)) / _LIGHT_GAIN)
         if aim > _HEAVY_GAIN * error_with(0, 0):
             return
         last = bisect_left(borders, True, key=lambda end: error_with(0, end) <= aim)
@@ -238,8 +239,10 @@ class Float32RemedySearch:
                 self._types_with_nodes_in_float32(wide), sums_in_16_bits=self._lossy_products
             )
             version = RunConfiguration(self.chains.rounding, overrides)
-            verdict = self.evaluator.run_and_judge(self.baseline.samples_or_all(), version)
-            self._errors_with_products[key] = 0.0 if verdict.is_noise else verdict.error
+            samples = self.baseline.samples_or_all()
+            self._errors_with_products[key] = self.evaluator.run_for_whole_error(
+                samples, version, self._most_estimated_error
+            )
         return self._errors_with_products[key]
 
     def _widen_for_generated_inputs(self, others: Baseline) -> None:
