@@ -154,7 +154,7 @@ BROKEN_RUNTIMES = {
     "cannot be imported": ("raise ImportError('libonnxruntime is missing')", "libonnxruntime is missing"),
     "crashes": ("import os\nos.abort()", "crashed"),
     "runs out of memory": (
-        "class SessionOptions: pass\nclass GraphOptimizationLevel: ORT_DISABLE_ALL = 0\n"
+        "class SessionOptions: add_session_config_entry = print\nclass GraphOptimizationLevel: ORT_DISABLE_ALL = 0\n"
         "def InferenceSession(*_, **__): raise MemoryError",
         "too much memory",
     ),
