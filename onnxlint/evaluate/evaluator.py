@@ -141,22 +141,16 @@ class Evaluator:
         self._spent += 1
         if self._is_searching and self._spent > 2 * max(self._search_run_budget, _RUNS_IF_LARGE):
             raise RunError(FailureCause.SEARCH_OVER, f"{self._spent - 1} runs")
-        results = self.runs.try_run_on_each_feed_set(version, [case.feeds for case in baseline.cases])
-        outputs = [result for result in results if not isinstance(result, RunFailure)]
-        return (
-            self.judge_and_return_output_pairs(baseline, outputs, version)
-            if len(outputs) == len(results)
-            else (NO_OUTPUTS, [])
-        )
+        if (outputs := self._try_run_cases(baseline, version)) is None:
+            return NO_OUTPUTS, []
+        return self.judge_and_return_output_pairs(baseline, outputs, version)
 
     def run_for_whole_error(self, baseline: Baseline, version: RunConfiguration, negligible: float) -> float:
         """Run a version, and return the error of its worst whole output, or 0 if that is the model's own noise.
 
         Excuses can take further runs, so they are tried only if the error is above `negligible`.
         """
-        results = self.runs.try_run_on_each_feed_set(version, [case.feeds for case in baseline.cases])
-        outputs = [result for result in results if not isinstance(result, RunFailure)]
-        if len(outputs) < len(results):
+        if (outputs := self._try_run_cases(baseline, version)) is None:
             return math.inf
         pairs = [OutputPair(*each) for each in zip(baseline.cases, baseline.outputs, outputs, strict=True)]
         verdict = judge_output_pairs(
@@ -165,6 +159,12 @@ class Evaluator:
         if not verdict.error <= negligible:
             verdict, _ = self.judge_and_return_output_pairs(baseline, outputs, version)
         return 0.0 if verdict.is_noise else verdict.error
+
+    def _try_run_cases(self, baseline: Baseline, version: RunConfiguration) -> list[Outputs] | None:
+        """Run a version on each of the baseline's cases, and return its outputs; None if it fails on any."""
+        results = self.runs.try_run_on_each_feed_set(version, [case.feeds for case in baseline.cases])
+        outputs = [result for result in results if not isinstance(result, RunFailure)]
+        return outputs if len(outputs) == len(results) else None
 
     def judge_outputs(self, baseline: Baseline, outputs: Sequence[Outputs]) -> Verdict:
         """Compare outputs that are already computed with the baseline's, and return the verdict.
