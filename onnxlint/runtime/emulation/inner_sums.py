@@ -45,13 +45,21 @@ def _add_log_sum_accumulator(kernel: EmulatedNode) -> KernelAccumulator:
     )
 
 
-def _softmax_axis_or_last_if_old_opset(kernel: EmulatedNode) -> int:
-    return kernel.node.int_attribute("axis", -1) if kernel.builder.opset >= FIRST_OPSET_WITH_SOFTMAX_AXIS else -1
+def _add_softmax_rows(softmax: EmulatedNode) -> tuple[str, int]:
+    """Return a Softmax's result, shaped so that it sums to 1 along a single axis, and that axis.
+
+    Before opset 13 a Softmax takes all axes from `axis` on as one, so a Flatten is added.
+    """
+    is_old = softmax.builder.opset < FIRST_OPSET_WITH_SOFTMAX_AXIS
+    axis = softmax.node.int_attribute("axis", 1 if is_old else -1)
+    if is_old and axis != -1:
+        return softmax.builder.add_node(softmax.graph, "Flatten", softmax.result, axis=axis), 1
+    return softmax.result, axis
 
 
 def add_softmax_axis_length(softmax: EmulatedNode) -> str:
-    """Add nodes that give the length of a Softmax's axis. Before opset 13, the last axis is always used."""
-    return softmax.add_axis_length(softmax.result, _softmax_axis_or_last_if_old_opset(softmax))
+    """Add nodes that give the number of terms in a Softmax's denominator."""
+    return softmax.add_axis_length(*_add_softmax_rows(softmax))
 
 
 def _add_softmax_accumulator(kernel: EmulatedNode) -> KernelAccumulator:
@@ -59,13 +67,17 @@ def _add_softmax_accumulator(kernel: EmulatedNode) -> KernelAccumulator:
 
     That works because the kernel subtracts the maximum first, which makes the largest term 1.
     """
-    largest = kernel.builder.add_reduction(
-        kernel.graph, "ReduceMax", kernel.result, _softmax_axis_or_last_if_old_opset(kernel), keepdims=1
+    rows, axis = _add_softmax_rows(kernel)
+    exact = kernel.add_node(
+        "Reciprocal", kernel.builder.add_reduction(kernel.graph, "ReduceMax", rows, axis, keepdims=1)
     )
-    exact = kernel.add_node("Reciprocal", largest)
-    return KernelAccumulator(
-        exact, lambda total: kernel.add_node("Mul", kernel.result, kernel.add_node("Div", exact, total))
-    )
+
+    def add_result_for_denominator(total: str) -> str:
+        result = kernel.add_node("Mul", rows, kernel.add_node("Div", exact, total))
+        is_flattened = rows != kernel.result
+        return kernel.add_node("Reshape", result, kernel.add_node("Shape", kernel.result)) if is_flattened else result
+
+    return KernelAccumulator(exact, add_result_for_denominator)
 
 
 def _add_skip_layer_norm_accumulator(kernel: EmulatedNode) -> KernelAccumulator:

@@ -3,8 +3,10 @@ import pytest
 
 from onnxlint.analysis.facts.chains import HalfArithmeticGraph
 from onnxlint.evaluate.explain.headroom import OverflowHeadroom
+from onnxlint.evaluate.run import DEPLOYED
 from onnxlint.evaluate.twin import UnroundedModelRunner
 from tests.evaluate.support import evaluator_of, graph, names, results, sample, value
+from tests.runtime.support import typed
 
 
 def twin_on(body, x, sums=(), **constants):
@@ -97,3 +99,29 @@ def test_a_mask_does_not_excuse_what_is_large_behind_a_small_reader():
 def test_a_target_that_sums_in_16_bits_drops_the_small_weights_of_a_long_softmax(length, sums, long):
     found = headroom(twin_on("p = Softmax(x) n = Neg(p) y = MatMul(p, n)", np.ones(length), sums))
     assert (results(found.long_sums), found.has_enough_headroom) == (long, not long)
+
+
+def old_softmax(axis, x, sums=()):
+    """A twin that has run a Softmax of opset 11, which takes all axes from `axis` on as one."""
+    text = f"g (float16[] x) => (float16[] y) {{ y = Softmax{axis}(x) }}"
+    twin = UnroundedModelRunner(evaluator_of(typed(text, opset=11), sums=sums))
+    twin.run_cases([sample(x=np.float32(x))])
+    return twin
+
+
+@pytest.mark.parametrize(("axis", "count"), [("", 12), ("<axis = 0>", 24), ("<axis = 2>", 4), ("<axis = -1>", 4)])
+def test_an_old_softmax_sums_over_all_axes_from_its_own(axis, count):
+    twin = old_softmax(axis, np.zeros((2, 3, 4)), ["MatMul"])
+    assert [*twin.inner_peaks.values(), *twin.weight_counts.values()] == pytest.approx([count, count])
+
+
+def test_a_row_of_small_weights_in_an_old_softmax_is_no_large_sum():
+    twin = old_softmax("", [[[20, 0], [0, 0]]])
+    assert list(twin.inner_peaks.values()) == pytest.approx([1]) and headroom(twin).has_enough_headroom
+
+
+@pytest.mark.parametrize(("rows", "expected"), [(2, 1 / 512), (256, 0)])
+def test_a_16_bit_sum_in_an_old_softmax_overflows_by_the_size_of_all_those_axes(rows, expected):
+    evaluator = old_softmax("", [[[0]]], ["Softmax"]).evaluator
+    (outputs,) = evaluator.runs.run_cases(DEPLOYED, [sample(x=np.zeros((1, rows, 256), np.float32))])
+    assert np.array_equal(outputs["y"][0], np.full((1, rows, 256), expected))
