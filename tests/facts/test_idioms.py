@@ -11,7 +11,7 @@ from onnx.numpy_helper import from_array
 import onnxlint
 from tests.rules.cases import table
 from tests.runtime.support import with_weights
-from tests.support import typing_of
+from tests.support import model, typing_of
 
 NUMBERS = {"eps": 1e-4, "one": 1, "two": 2, "three": 3, "half": 0.5, "root2": 1.4142135, "k": 0.7978846, "c": 0.044715}
 WEIGHTS = {"gain": np.linspace(1, 2, 8), "bias": np.linspace(0, 1, 8), "rates": [[1, 0.3]]}
@@ -133,3 +133,9 @@ def assert_fused(result, fused):
     onnxruntime.InferenceSession(result.data, options)
     ops = [node.op_type for node in onnx.load("optimised.onnx").graph.node]
     assert result.changed and fused in ops and not {"Sqrt", "Sub"} & set(ops)
+
+
+@pytest.mark.parametrize(("op", "is_constant"), [("Neg", True), ("RandomNormalLike", False), ("Bernoulli", False)])
+def test_a_random_draw_from_a_constant_is_no_constant(op, is_constant):
+    typing = typing_of(model(f"g () => (float[2] y) <float[2] c = {{0.2, 0.7}}> {{ drawn = {op}(c) y = Abs(drawn) }}"))
+    assert typing.facts.is_constant(typing.program.main.values["y"]) == is_constant

@@ -8,7 +8,7 @@ from onnxlint.analysis.facts.constants import ConstantAnalysis, LargeTensorReade
 from onnxlint.analysis.facts.retypable import RetypabilityCheck
 from onnxlint.analysis.facts.scalars import RankAndScalarInference
 from onnxlint.ir.constraints import type_sources
-from onnxlint.ir.flow import direct_source_values
+from onnxlint.ir.flow import direct_source_values, draws_random_numbers
 from onnxlint.ir.graph import Program, Value
 from onnxlint.ir.memo import MemoizedValueFunction, sort_by_analysis_cost, take_until_inclusive
 from onnxlint.ir.types import TypeTable
@@ -66,7 +66,9 @@ class ValueFacts:
         )
 
     def _compute_is_constant(self, value: Value) -> bool:
-        """Whether the value is computed from stored tensors alone. No tensor data is read to tell."""
+        """Whether the value is computed from stored tensors alone, with no random draw. It reads no data."""
+        if value.node and draws_random_numbers(value.node):
+            return False
         parts = sort_by_analysis_cost(direct_source_values(value))
         return bool(value.stored_type) or (bool(parts) and all(map(self.is_constant, parts)))
 
