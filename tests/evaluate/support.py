@@ -18,11 +18,11 @@ from onnxlint.evaluate.running.probe import ShapeRecordingRunner
 from onnxlint.evaluate.twin import UnroundedModelRunner
 from onnxlint.runtime.emulation.cuts import whole_model_slice
 from onnxlint.runtime.inputs.draws import InputGenerator
+from tests.measure.models import losing_graph
 from tests.runtime.support import typed, with_weights
 
 INF, NAN = float("inf"), float("nan")
 FUNCTION = '<domain: "local", opset_import: ["": 18]>'
-_KEEPS = ("Abs", "Relu", "LeakyRelu", "Elu", "Clip", "Max", "Min")  # a positive number as it is
 
 
 def array(numbers, floats=np.float32):
@@ -123,17 +123,6 @@ def ran(source, *samples, other=None):
 
 
 def losing(*branches, **choices):
-    """Measure a model whose output should be 1. Each branch, an op and a share, loses that much of it in `sumN`.
-
-    The branches end in different ops, so that they do not look like layers, and meet in float32.
-    """
-    ports, nodes, feeds = [], [], {"rest": [[1 - sum(loss for _, loss in branches)]], "lift": [[0]]}
-    for n, (op, loss) in enumerate(branches):
-        feeds[f"x{n}"] = [[loss]] if op == "Add" else [[loss, 2048]]
-        ports.append(f"float16[1, {1 if op == 'Add' else 2}] x{n}")
-        nodes.append(f"""sum{n} = {op}(x{n}, {"big" if op == "Add" else "ones"})  left{n} = Sub(sum{n}, big)
-            kept{n} = {_KEEPS[n % len(_KEEPS)]}(left{n})  wide{n} = Cast<to = 1>(kept{n})""")
-    text = f"""g (float[1, 1] rest, int64[1, 1] lift, {", ".join(ports)}) => (float[1, 1] y) <float high = {{1000}}> {{
-        {" ".join(nodes)}  level = Cast<to = 1>(lift)  lifted = Mul(level, high)
-        y = Sum(rest, lifted, {", ".join(f"wide{n}" for n in range(len(branches)))}) }}"""
-    return measured(graph(text, big=2048.0, ones=[[1.0], [1.0]]), feeds, **choices)
+    """The measurement of a `losing_graph` on its sample."""
+    text, constants, feeds = losing_graph(*branches)
+    return measured(graph(text, **constants), feeds, **choices)

@@ -139,3 +139,24 @@ SOUND = {
         "g (float16[N] x, float16[2] z) => (float16[M] y) { n = Neg(x) y = Concat<axis = 0>(n, z) }", {}, {"x": np.zeros(0), "z": [1, 2]}
     ),
 }  # fmt: skip
+
+
+def losing_graph(*branches):
+    """The text, constants and sample of a model whose output should be 1. Each branch is an op and a share to lose.
+
+    Branch N adds its share to 2,048 in `sumN`, by an Add or a MatMul, which rounds it away, and takes the 2,048 off
+    again. The branches meet in float32, so the model's error is the sum of what they lose. Generated inputs have a
+    `lift` that drowns it.
+    """
+    # Each leaves a positive number as it is. Branches that end in different ones do not look like layers of one model.
+    keeps = ("Abs", "Relu", "LeakyRelu", "Elu", "Clip", "Max", "Min")
+    ports, nodes, sample = [], [], {"rest": [[1 - sum(loss for _, loss in branches)]], "lift": [[0]]}
+    for n, (op, loss) in enumerate(branches):
+        sample[f"x{n}"] = [[loss]] if op == "Add" else [[loss, 2048]]
+        ports.append(f"float16[1, {1 if op == 'Add' else 2}] x{n}")
+        nodes.append(f"""sum{n} = {op}(x{n}, {"big" if op == "Add" else "ones"})  left{n} = Sub(sum{n}, big)
+            kept{n} = {keeps[n % len(keeps)]}(left{n})  wide{n} = Cast<to = 1>(kept{n})""")
+    parts = ", ".join(f"wide{n}" for n in range(len(branches)))
+    text = f"""g (float[1, 1] rest, int64[1, 1] lift, {", ".join(ports)}) => (float[1, 1] y) <float high = {{1000}}> {{
+        {" ".join(nodes)}  level = Cast<to = 1>(lift)  lifted = Mul(level, high)  y = Sum(rest, lifted, {parts}) }}"""
+    return text, {"big": 2048.0, "ones": [[1.0], [1.0]]}, sample

@@ -8,11 +8,10 @@ import onnx
 import pytest
 
 import onnxlint
+from tests.measure.models import losing_graph
 from tests.support import model
 
 OVERFLOW, LOSS = "float16-overflow", "precision-loss"
-# Each leaves a positive number as it is. Branches that end in different ones do not look like layers of one model.
-KEEPS = ("Abs", "Relu", "LeakyRelu", "Elu", "Clip", "Max", "Min")
 
 
 def built(text, float_type="float16", **constants):
@@ -62,21 +61,8 @@ def heavy(loss):
 
 
 def losing(*branches):
-    """A model whose output should be 1, and its sample. Each branch, `light` or `heavy`, loses that much of the 1.
-
-    Branch N adds its share to 2,048 in `sumN`, which rounds it away, and takes the 2,048 off again. The branches meet
-    in float32, so the model's error is the sum of what they lose. Generated inputs have a `lift` that drowns it.
-    """
-    ports, nodes, sample = [], [], {"rest": [[1 - sum(loss for _, loss in branches)]], "lift": [[0]]}
-    for n, (op, loss) in enumerate(branches):
-        sample[f"x{n}"] = [[loss]] if op == "Add" else [[loss, 2048]]
-        ports.append(f"float16[1, {1 if op == 'Add' else 2}] x{n}")
-        nodes.append(f"""sum{n} = {op}(x{n}, {"big" if op == "Add" else "ones"})  left{n} = Sub(sum{n}, big)
-            kept{n} = {KEEPS[n % len(KEEPS)]}(left{n})  wide{n} = Cast<to = 1>(kept{n})""")
-    parts = ", ".join(f"wide{n}" for n in range(len(branches)))
-    text = f"""g (float[1, 1] rest, int64[1, 1] lift, {", ".join(ports)}) => (float[1, 1] y) <float high = {{1000}}> {{
-        {" ".join(nodes)}  level = Cast<to = 1>(lift)  lifted = Mul(level, high)  y = Sum(rest, lifted, {parts}) }}"""
-    return built(text, big=2048.0, ones=[[1.0], [1.0]]), sample
+    text, constants, sample = losing_graph(*branches)
+    return built(text, **constants), sample
 
 
 def checked(*branches):
