@@ -10,12 +10,12 @@ import pytest
 
 from onnxlint.runtime.emulation.runner import open_emulation_session
 from onnxlint.runtime.emulation.weights import WeightCopier
-from onnxlint.runtime.failures import FailureCause
+from onnxlint.runtime.failures import FailureCause, RunError
 from onnxlint.runtime.worker import sessions
 from onnxlint.runtime.worker.sandbox import WorkerStoppedError, sandbox
 from tests.model.support import posix_only
 from tests.programs import call
-from tests.runtime.support import typed
+from tests.runtime.support import emulated, typed
 from tests.support import CLEAN, FAULTY, model, write
 
 
@@ -135,3 +135,20 @@ def test_only_few_weights_in_blocks_are_copied_for_their_kernels(op, size, prepa
     weights = WeightCopier(typed(f"g (float[2] x) => (float[2] y) {{ y = {op}(x, x) }}").program.model)
     weights.disk_bytes = size
     assert weights.should_prepack_weights is prepacks
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="only Linux holds a process to this limit")
+def test_a_run_may_use_most_of_the_memory_limit_and_no_more(monkeypatch):
+    """Three tensors are alive at once. An arena would reserve more than twice their size."""
+    monkeypatch.setattr("onnxlint.runtime.worker.sandbox.MEMORY", 1 << 30)
+    typing = typed("""g (int64[1] count) => (float y) { a = ConstantOfShape<value = float[1] {1}>(count)
+        b = Neg(a)  c = Sub(a, b)  y = ReduceMax<keepdims = 0>(c) }""")
+    floats_per_mib = 1 << 18
+    sandbox.stop()
+    try:
+        assert emulated(typing, count=np.array([200 * floats_per_mib])) == [2]
+        with pytest.raises(RunError) as raised:
+            emulated(typing, count=np.array([400 * floats_per_mib]))
+    finally:
+        sandbox.stop()
+    assert raised.value.failure.cause is FailureCause.OUT_OF_MEMORY

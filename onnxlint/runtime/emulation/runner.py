@@ -123,9 +123,22 @@ class EmulationSession(WorkerSession):
         super().__init__(weights, overrides.provider)
         self.cut, self._emulation, self._overrides = cut, emulation, overrides
         self.rounds = emulation.roundings > 0
+        self._uses_arena = not overrides.provider  # ONNX Runtime's pool of memory, which saves page faults
 
     def run(self, feeds: Feeds, seconds: float = SECONDS) -> Outputs:
         """Run the model. 16-bit values go in and come out as float32, and inputs have to be rounded beforehand."""
+        try:
+            return self._run_once(feeds, seconds)
+        except RunError as error:
+            if not self._uses_arena or error.failure.cause is not FailureCause.OUT_OF_MEMORY:
+                raise
+        # An arena reserves up to a few times what it uses, and that counts against the worker's limit. Once it has
+        # failed, some of that stays reserved even after the session closes, so the run without one gets a new worker.
+        sandbox.stop()
+        self._uses_arena = False
+        return self._run_once(feeds, seconds)
+
+    def _run_once(self, feeds: Feeds, seconds: float) -> Outputs:
         emulation = self._emulation
         # A session's random numbers go on from run to run, so only a new one repeats them.
         if not self.is_open() or emulation.is_random:
@@ -133,7 +146,7 @@ class EmulationSession(WorkerSession):
         renamed = {new: feeds[name] for name, new in zip(self.cut.inputs, emulation.inputs, strict=True)}
         wanted = [*emulation.outputs, *emulation.shapes.values(), *([emulation.peaks.name] if emulation.peaks else [])]
         try:
-            results = self.call_worker("sessions.run", renamed, wanted, seconds=seconds)
+            results = self.call_worker("sessions.run", renamed, wanted, self._uses_arena, seconds=seconds)
         except RunError as error:
             raise self._error_with_original_names(error.failure) from error
         if emulation.peaks:
@@ -165,7 +178,7 @@ class EmulationSession(WorkerSession):
             else:
                 is_probed = self._emulation.peaks is not None
                 settings = is_probed, self._overrides.is_optimized, self._weights.should_prepack_weights
-                self.open("sessions.open_emulation", data, *settings, seconds=seconds)
+                self.open("sessions.open_emulation", data, *settings, self._uses_arena, seconds=seconds)
         except RunError as error:
             nodes = self._emulation.nodes
             detail = re.sub(

@@ -26,7 +26,7 @@ _START = "import sys; sys.path[:] = sys.argv[1:]; from onnxlint.runtime.worker.s
 _ENVIRONMENT = {
     "ORT_DISABLE_TELEMETRY": "1",
     "OPENBLAS_NUM_THREADS": "1",
-    # Each activation gets fresh memory, and in small pages the faults take as long as the arithmetic.
+    # Each run gets fresh memory, and in small pages the faults take as long as the arithmetic.
     "GLIBC_TUNABLES": "glibc.malloc.hugetlb=1",
 }
 

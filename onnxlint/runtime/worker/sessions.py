@@ -42,12 +42,14 @@ def open_emulation(
     is_probed: bool,
     optimize: bool,
     prepacks: bool = False,
+    uses_arena: bool = False,
 ) -> RunFailure | None:
     """Open a session for an emulated model and store it under `key`. `folder` is given if weights lie on disk."""
     # An optimiser drops the Casts that round.
     options = make_session_options(folder, libraries, optimize=optimize, prepacks=prepacks)
     # Each of these holds on to the memory of values that are no longer needed.
-    options.enable_cpu_mem_arena = options.enable_mem_pattern = options.enable_mem_reuse = False
+    options.enable_mem_pattern = options.enable_mem_reuse = False
+    options.enable_cpu_mem_arena = uses_arena
     if folder or is_probed:
         # The default order would widen every weight before the first is used, and take the peaks last.
         options.execution_order = onnxruntime.ExecutionOrder.PRIORITY_BASED
@@ -88,10 +90,18 @@ def try_library(path: str) -> str | None:
     return None
 
 
-def run(key: int, feeds: dict[str, Any], outputs: list[str]) -> list[list[NDArray[Any]]] | RunFailure:
-    """Run the session under `key`. Returns each output's arrays: one for a tensor, any number for a container."""
+def run(
+    key: int, feeds: dict[str, Any], outputs: list[str], shrinks_arena: bool = False
+) -> list[list[NDArray[Any]]] | RunFailure:
+    """Run the session under `key`. Returns each output's arrays: one for a tensor, any number for a container.
+
+    With `shrinks_arena`, the session's memory arena gives back what the run took, for other open sessions to use.
+    """
+    options = onnxruntime.RunOptions()
+    if shrinks_arena:
+        options.add_run_config_entry("memory.enable_memory_arena_shrinkage", "cpu:0")
     try:
-        results = [list(_flatten_to_arrays(result)) for result in _open[key].run(outputs, feeds)]
+        results = [list(_flatten_to_arrays(result)) for result in _open[key].run(outputs, feeds, options)]
     except Exception as error:
         return _failure_from_exception(error, FailureCause.RUN_FAILED)
     if (size := sum(array.nbytes for arrays in results for array in arrays)) > _MOST_OUTPUT_BYTES:
@@ -116,7 +126,7 @@ def shorten_error_message(error: Exception) -> str:
 def make_session_options(
     folder: str | None, libraries: Sequence[str], *, optimize: bool, prepacks: bool = False
 ) -> Any:
-    """Build ONNX Runtime options for a quiet, single-threaded session, with these custom-op libraries.
+    """Build ONNX Runtime options for a quiet session on two threads, with these custom-op libraries.
 
     `folder` holds the model's external weights, if any. Only with `prepacks` are those copied into their kernels'
     layout.
