@@ -3,7 +3,6 @@
 import os
 import posixpath
 import shlex
-import tempfile
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from typing import NamedTuple
@@ -210,6 +209,8 @@ def _open_model_at_revision(
     if isinstance(content, ContentOutsideGit) and not with_data and not textforms.text_form_for_path(name):
         path = content.require_local_path()
     else:
+        import tempfile  # slow to import, and most commits need no copy
+
         folder = files.enter_context(tempfile.TemporaryDirectory(prefix="onnxlint-"))
         content.copy_to(path := os.path.join(folder, posixpath.basename(name)))
     old = files.enter_context(open_model(path))

@@ -5,7 +5,6 @@ import os
 import posixpath
 import re
 import shlex
-import shutil
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from typing import NamedTuple
@@ -66,6 +65,8 @@ class ContentOutsideGit(NamedTuple):
             return have_same_bytes(own, other)
 
     def copy_to(self, path: str) -> None:
+        import shutil  # slow to import, and most commits need no copy
+
         shutil.copyfile(self.require_local_path(), path)
 
     def require_local_path(self) -> str:
