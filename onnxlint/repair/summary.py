@@ -1,11 +1,17 @@
 """Say in a few words what a fix does."""
 
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
 from onnxlint.analysis.typecheck.conflicts import InputTypeMismatch, TypeConflict
 from onnxlint.ir.constraints import constraint_of_use, is_model_output
 from onnxlint.ir.graph import Value, operand
-from onnxlint.precision.assignment import Assignment
 from onnxlint.repair.safety import FixSafety
 from onnxlint.rules.base import Fix
+
+if TYPE_CHECKING:  # only conflicts need the solver, so other findings do not wait for its import
+    from onnxlint.precision.assignment import Assignment
 
 
 def summarize_fix(fix: Fix, safety: FixSafety) -> str:

@@ -1,6 +1,5 @@
 """Find a file's content at a revision: in git itself, in the Git LFS store, or in DVC's cache."""
 
-import hashlib
 import os
 import posixpath
 import re
@@ -169,6 +168,8 @@ def _find_in_dvc(revision: Revision, name: str) -> ContentOutsideGit | None:
 
 def content_hash(source: ByteSource, algorithm: str) -> str:
     """Return the hash by which git, Git LFS or DVC identifies these bytes. Git's includes the blob header."""
+    import hashlib  # slow to import, and git mostly knows whether a file has changed
+
     header = b"blob %d\0" % source.size if algorithm.startswith("blob-") else b""
     digest = hashlib.new(algorithm.removeprefix("blob-"), header, usedforsecurity=False)
     for chunk in source.chunks(ByteSpan(0, source.size)):

@@ -1,6 +1,5 @@
 """The other models that a model is compared with: its own last version, and the source of which it is a variant."""
 
-import hashlib
 import re
 from collections.abc import Callable
 from typing import Literal, NamedTuple
@@ -78,6 +77,8 @@ def hash_model_and_data(model: Model) -> str:
 
     The baseline, the file of accepted findings, identifies a version of the model by this hash.
     """
+    import hashlib  # slow to import, and an unchanged model needs no hash
+
     digest = hashlib.sha256()
     for chunk in model.source.chunks(ByteSpan(0, model.source.size)):
         digest.update(chunk)
