@@ -194,11 +194,6 @@ def test_a_forced_branch_is_doubted_unless_it_is_right_with_room_to_spare(then, 
     source, request = graph(branches(then), FLAGGED, gain=gain), MeasureRequest(inputs=(UNFLAGGED,))
     constants = convert_constants(source.facts, "float16", ".", lambda: None)
     made = convert_without_measuring(source, ConversionOptions("float16", converts_io), constants, {})
-    assert (
-        results(
-            branches_unsafe_in_16_bits(
-                source, made.model, find_long_sums_and_branches(source, request).forced, request, ()
-            )
-        )
-        == "y1" * is_doubtful
-    )
+    forced = find_long_sums_and_branches(source, request).forced
+    unsafe = branches_unsafe_in_16_bits(source, made.model, forced, request, ())
+    assert results(each.forced.scope for each in unsafe) == "y1" * is_doubtful

@@ -102,6 +102,23 @@ def test_a_branch_that_no_input_takes_is_narrowed_only_if_it_is_right_when_force
     assert (stored(result.model)["rare"], stored(result.model)["usual"]) == (wanted, HALF)
 
 
+@pytest.mark.parametrize(
+    ("last", "wanted"),
+    [("u = Tanh(c)", HALF), ("d = Add(c, big)  u = Sub(d, big)", FLOAT)],
+    ids=["that is enough", "it is still wrong"],
+)
+def test_a_forced_branch_that_overflows_is_tried_again_with_those_nodes_wide(last, wanted):
+    text = f"""g (float[T, 8] x) => (float[T, 8] y) {{ s = Shape<end = 1>(x)  long = Greater(s, most)
+        y = If(long) <then_branch = t () => (float[T, 8] u) {{
+                          a = MatMul(x, large)  b = LayerNormalization(a, ones)  c = MatMul(b, later)  {last} }},
+                      else_branch = e () => (float[T, 8] v) {{ v = MatMul(x, usual) }}> }}"""
+    weights = {"large": normal(8, 8, scale=9000), "later": normal(8, 8, scale=0.2), "usual": normal(8, 8)}
+    extra = {"big": F(4096)} if "big" in last else {}
+    source = with_weights(text, most=np.array([1000]), ones=np.ones(8, F), **weights, **extra)
+    result = converted(source, {"x": normal(1001, 8)}, tolerance=0.05, inputs={"x": normal(4, 8)})
+    assert [stored(result.model)[name] for name in weights] == [FLOAT, wanted, HALF]
+
+
 @pytest.mark.parametrize(("size", "wanted"), [(250_000, FLOAT), (9000, FLOAT), (100, HALF)])
 @pytest.mark.parametrize("step", ["c = Sub(x, size)  z = Div(c, size)", "z = Mul(x, inverse)"])
 def test_the_constants_tell_whether_an_input_may_become_16_bits(size, wanted, step):

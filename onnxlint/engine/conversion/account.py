@@ -29,7 +29,8 @@ def group_float32_nodes_by_reason(
     A node's reason comes from the first step that left it in float32: the initial conversion, the repair after
     measuring, or the repair after a run on an execution provider.
     """
-    originals, in_draft, after_measuring = _arithmetic_nodes(source), _float32_nodes(drafted), _float32_nodes(measured)
+    originals = arithmetic_nodes_by_place(source)
+    in_draft, after_measuring = _float32_nodes(drafted), _float32_nodes(measured)
     names: dict[KeepFloat32Reason, list[str]] = {objection: [] for objection in KeepFloat32Reason}
     for place, node in _float32_nodes(result).items():
         if place not in in_draft:
@@ -46,7 +47,7 @@ def group_float32_nodes_by_reason(
     )
 
 
-def _arithmetic_nodes(typing: TypeCheckResult) -> dict[Place, Node]:
+def arithmetic_nodes_by_place(typing: TypeCheckResult) -> dict[Place, Node]:
     """The nodes that do arithmetic, keyed by op type and by how many of that type come before."""
     seen, nodes = Counter[str](), {}
     for node in typing.program.nodes():
@@ -63,7 +64,7 @@ def _float32_nodes(typing: TypeCheckResult) -> dict[Place, Node]:
     """
     return {
         place: node
-        for place, node in _arithmetic_nodes(typing).items()
+        for place, node in arithmetic_nodes_by_place(typing).items()
         if typing.types.actual_type(node.outputs[0]) == "float32"
     }
 

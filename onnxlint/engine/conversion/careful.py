@@ -17,7 +17,7 @@ from onnxlint.engine.conversion.branches import branches_unsafe_in_16_bits
 from onnxlint.engine.conversion.constants import ConvertedConstant
 from onnxlint.engine.conversion.draft import ConversionOptions, UnmeasuredConversion, convert_without_measuring
 from onnxlint.engine.conversion.objections import KeepFloat32Reason
-from onnxlint.engine.conversion.survey import find_long_sums_and_branches
+from onnxlint.engine.conversion.survey import ForcedBranch, find_long_sums_and_branches
 from onnxlint.engine.run import CheckSession, Job
 from onnxlint.evaluate.cases import InputCase
 from onnxlint.evaluate.reference import ReferenceModel
@@ -91,13 +91,7 @@ class HalfPrecisionConverter:
         self._record_float32_reasons(objections.risky_nodes_from_graph(typing.facts, half, self._constants))
         self._record_float32_reasons(objections.nodes_at_risk_on_other_inputs(typing.facts, half, found, targets))
         self._wish = self._wish._replace(wide_inputs=_inputs_too_large_for_half(found.samples, half))
-        made = self._make_unmeasured_conversion()
-        if doubtful := branches_unsafe_in_16_bits(typing, made.model, found.forced, self._request, targets):
-            self._record_float32_reasons(
-                (node, KeepFloat32Reason.BRANCH) for scope in doubtful for node in with_nested_nodes(scope.nodes)
-            )
-            made = self._make_unmeasured_conversion()
-        result = self._repair_and_verify_conversion(made)
+        result = self._repair_and_verify_conversion(self._make_conversion_with_safe_branches(found.forced))
         # A spectrum's weak bins lie far below the rounding error of the weights that make it.
         for front in (
             objections.node_sets_up_to_early_layers(typing.facts)
@@ -113,6 +107,25 @@ class HalfPrecisionConverter:
             )
             result = self._repair_and_verify_conversion(self._make_unmeasured_conversion())
         return result
+
+    def _make_conversion_with_safe_branches(self, forced: Sequence[ForcedBranch]) -> UnmeasuredConversion:
+        """Convert the model, and keep in float32 what it takes to make these untaken branches right.
+
+        An unsafe branch gets a second try with only the nodes near an overflow in float32. Otherwise it stays so whole.
+        """
+        typing, targets = self._source.typing, self._job.options.targets
+        made, is_first_try = self._make_unmeasured_conversion(), True
+        while unsafe := branches_unsafe_in_16_bits(typing, made.model, forced, self._request, targets):
+            to_try_again = []
+            for branch, near_overflow in unsafe:
+                if near_overflow and is_first_try:
+                    self._record_float32_reasons((node, KeepFloat32Reason.MEASURED) for node in near_overflow)
+                    to_try_again.append(branch)
+                else:
+                    whole = with_nested_nodes(branch.scope.nodes)
+                    self._record_float32_reasons((node, KeepFloat32Reason.BRANCH) for node in whole)
+            made, forced, is_first_try = self._make_unmeasured_conversion(), to_try_again, False
+        return made
 
     def _record_float32_reasons(self, reasons: Iterable[tuple[Node, KeepFloat32Reason]]) -> None:
         """Mark these nodes to stay in float32. A node that is already marked keeps its first reason."""
