@@ -183,6 +183,7 @@ class JobFactory:
             tolerance=options.tolerance or config.value_for_path(config.tolerances, path),
             provider=options.provider,
             retype_outputs=options.retype_outputs,
+            is_for_repair=options.mode != "check",
             untracked=() if options.inputs else self._untracked_samples(path, variant and variant.source),
         )
 

@@ -20,6 +20,7 @@ class MeasureRequest(NamedTuple):
     provider: str | None = None  # a real execution provider, to run on as well
     sums_in_16_bits: frozenset[str] = frozenset()  # the ops whose kernels are emulated so, beside those of the targets
     retype_outputs: bool = False
+    is_for_repair: bool = False  # a fault that is found will be repaired, and the result verified
     progress: Progress | None = None
     wants_headroom: bool = False  # a remedy is looked for even if the model is right on these inputs
     lossy_products: frozenset[str] = frozenset()  # ops that a target may sum in 16 bits; headroom allows for that

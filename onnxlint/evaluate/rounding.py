@@ -20,6 +20,7 @@ from onnxlint.evaluate.twin import UnroundedModelRunner
 from onnxlint.ir.graph import Value
 from onnxlint.model.dtypes import SIGNIFICANT_BITS
 from onnxlint.model.proto import TensorProto
+from onnxlint.runtime import checks
 from onnxlint.runtime.emulation.halves import round_to_half
 from onnxlint.runtime.failures import RunError
 
@@ -69,6 +70,7 @@ class RoundingCheck:
         try:
             result = result._replace(origins=tuple(self._predict_errors_at_large_positions()))
             if result.verdict.failed:
+                checks.start_workers_early(with_checker=self.request.is_for_repair)  # onnx loads during the search
                 result, baseline, exact = self._find_error_origins(result, baseline, exact)
             if self.reference and self.is_baseline:
                 result = result._replace(mismatch=find_reference_mismatch(self.twin, self.reference, baseline, exact))

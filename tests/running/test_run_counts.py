@@ -5,8 +5,9 @@ from collections import Counter
 import numpy as np
 import pytest
 
+from onnxlint.evaluate.run import RunCounter
 from onnxlint.runtime.emulation.runner import EmulationSession
-from onnxlint.runtime.worker.sandbox import sandbox
+from onnxlint.runtime.worker.sandbox import onnx_sandbox, sandbox
 from tests.running.support import noise
 from tests.support import half, onnxlint_json, write
 
@@ -74,3 +75,17 @@ def test_a_quantised_models_check_and_its_measuring_share_one_run(monkeypatch, b
     np.savez("m.inputs.npz", x=noise(2, 2))
     outcome = onnxlint_json("--measure", write("m.onnx", text))
     assert (outcome.status, len(runs)) == (0, on_sample)
+
+
+@pytest.mark.parametrize(
+    ("flags", "x", "is_started"), [((), 300, False), (("--fix",), 1, False), (("--fix",), 300, True)]
+)
+def test_the_checker_loads_during_the_search_only_if_a_repair_will_follow(monkeypatch, flags, x, is_started):
+    write("m.onnx", "g (float16[1] x) => (float16[1] y) { square = Mul(x, x)  y = Sqrt(square) }")
+    np.savez("m.inputs.npz", x=np.float16([x]))
+    steps = []
+    monkeypatch.setattr(RunCounter, "count_run", lambda counter: steps.append((counter.step, onnx_sandbox.process)))
+    onnx_sandbox.stop()
+    assert onnxlint_json("--measure", "--jobs", 1, *flags, "m.onnx").status == (x > 1 and not flags)
+    first_of_search = next((process for step, process in steps if step == "finding the cause"), steps[-1][1])
+    assert (first_of_search is not None) == is_started
