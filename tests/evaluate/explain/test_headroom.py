@@ -9,12 +9,14 @@ from tests.evaluate.support import evaluator_of, graph, names, results, sample, 
 from tests.runtime.support import typed
 
 
-def twin_on(body, x, sums=(), **constants):
-    twin = UnroundedModelRunner(
-        evaluator_of(graph(f"g (float16[] x) => (float16[] y) {{ {body} }}", **constants), sums=sums)
-    )
+def twin_after_run(typing, x, sums):
+    twin = UnroundedModelRunner(evaluator_of(typing, sums=sums))
     twin.run_cases([sample(x=np.float32(x))])
     return twin
+
+
+def twin_on(body, x, sums=(), **constants):
+    return twin_after_run(graph(f"g (float16[] x) => (float16[] y) {{ {body} }}", **constants), x, sums)
 
 
 def headroom(twin):
@@ -104,9 +106,7 @@ def test_a_target_that_sums_in_16_bits_drops_the_small_weights_of_a_long_softmax
 def old_softmax(axis, x, sums=()):
     """A twin that has run a Softmax of opset 11, which takes all axes from `axis` on as one."""
     text = f"g (float16[] x) => (float16[] y) {{ y = Softmax{axis}(x) }}"
-    twin = UnroundedModelRunner(evaluator_of(typed(text, opset=11), sums=sums))
-    twin.run_cases([sample(x=np.float32(x))])
-    return twin
+    return twin_after_run(typed(text, opset=11), x, sums)
 
 
 @pytest.mark.parametrize(("axis", "count"), [("", 12), ("<axis = 0>", 24), ("<axis = 2>", 4), ("<axis = -1>", 4)])
